@@ -1,0 +1,94 @@
+//! A limit: how much may pass, over which window, counted in which way.
+
+use std::fmt;
+
+use jiff::tz::TimeZone;
+
+use super::Millis;
+
+const SECOND: Millis = 1_000;
+const MINUTE: Millis = 60 * SECOND;
+pub const HOUR: Millis = 60 * MINUTE;
+pub const DAY: Millis = 24 * HOUR;
+pub const WEEK: Millis = 7 * DAY;
+
+/// How usage is counted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Algorithm {
+    TokenBucket,
+    LeakyBucket,
+    FixedWindow,
+    SlidingWindowLog,
+    SlidingWindowCounter,
+    SlidingWindowRing { slots: u32 },
+}
+
+impl Algorithm {
+    /// The name that rule files use.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::TokenBucket => "token_bucket",
+            Self::LeakyBucket => "leaky_bucket",
+            Self::FixedWindow => "fixed_window",
+            Self::SlidingWindowLog => "sliding_window_log",
+            Self::SlidingWindowCounter => "sliding_window_counter",
+            Self::SlidingWindowRing { .. } => "sliding_window_ring",
+        }
+    }
+}
+
+/// A unit whose length depends on where in the calendar it falls.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum CalendarUnit {
+    Day,
+    Week,
+    Month,
+}
+
+/// The W of `N/W`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Window {
+    Span(Millis),
+    /// Every `fixed_window` of exactly a day, a week or a month, and nothing else.
+    Calendar(CalendarUnit, TimeZone),
+}
+
+impl Window {
+    /// The window's usual length; a month counts as 30 days.
+    pub fn length(&self) -> Millis {
+        match self {
+            Self::Span(length) => *length,
+            Self::Calendar(CalendarUnit::Day, _) => DAY,
+            Self::Calendar(CalendarUnit::Week, _) => WEEK,
+            Self::Calendar(CalendarUnit::Month, _) => 30 * DAY,
+        }
+    }
+}
+
+/// Reads well after "per": `minute`, `10 minutes`, `month`.
+impl fmt::Display for Window {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Self::Calendar(CalendarUnit::Month, _) = self {
+            return f.write_str("month");
+        }
+        let length = self.length();
+        let units = [(WEEK, "week"), (DAY, "day"), (HOUR, "hour"), (MINUTE, "minute"), (SECOND, "second")];
+        let (unit, name) =
+            units.into_iter().find(|(unit, _)| length.is_multiple_of(*unit)).unwrap_or((1, "millisecond"));
+        match length / unit {
+            1 => f.write_str(name),
+            count => write!(f, "{count} {name}s"),
+        }
+    }
+}
+
+/// `rate` units per `window`. Rules are checked before they get here: no figure is zero.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Limit {
+    pub algorithm: Algorithm,
+    pub window: Window,
+    /// The N of `N/W`.
+    pub rate: u64,
+    /// The most that passes at once: `burst`, `queue + 1`, or else N.
+    pub capacity: u64,
+}

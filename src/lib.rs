@@ -1,0 +1,8 @@
+//! Penstock, an HTTP reverse proxy that limits request rates.
+//!
+//! This library exists for the `penstock` binary, its tests and its benchmarks. It promises no Rust API:
+//! anything in it may change in any release.
+
+pub mod algorithm;
+
+pub mod store;

@@ -1,0 +1,5 @@
+//! Counters in Redis.
+
+mod url;
+
+pub use url::{InvalidRedisUrl, RedisUrl};
