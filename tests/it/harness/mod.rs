@@ -1,0 +1,27 @@
+//! What the tests are made of. Everything that is started here ends when its handle is dropped.
+
+mod authority;
+mod client;
+mod folder;
+mod gateway;
+mod metrics;
+mod process;
+mod redis_server;
+mod setup;
+mod socket;
+mod upstream;
+mod wait;
+
+pub use authority::{Authority, Identity};
+pub use client::{Call, Client, Reply, count};
+pub use folder::Folder;
+pub use gateway::{Fleet, Gateway};
+pub use metrics::Metrics;
+pub use process::{Output, Process, penstock, run};
+pub use redis_server::{Port, RedisServer};
+pub use rustix::process::Signal;
+pub(crate) use setup::on_both_stores;
+pub use setup::{Setup, Store};
+pub use socket::Socket;
+pub use upstream::{Body, Seen, Upstream, full};
+pub use wait::{PATIENCE, eventually, in_time, pause};
