@@ -1,0 +1,31 @@
+# The last stage is the gateway. `--target shortener` gives the example service instead.
+
+FROM rust:1.95.0-slim-bookworm AS source
+WORKDIR /source
+COPY . .
+
+FROM source AS build-penstock
+RUN cargo build --release --locked --package penstock
+
+FROM source AS build-shortener
+RUN cargo build --release --locked --package shortener
+
+# The certificates are for HTTPS upstreams and key sets, curl for health checks.
+FROM debian:bookworm-slim AS runtime
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends ca-certificates curl \
+    && rm -rf /var/lib/apt/lists/* \
+    && install --directory --owner 10001 --group 10001 /var/log/penstock
+USER 10001:10001
+
+FROM runtime AS shortener
+COPY --from=build-shortener /source/target/release/shortener /usr/local/bin/
+EXPOSE 3000
+ENTRYPOINT ["shortener"]
+CMD ["--listen=0.0.0.0:3000"]
+
+FROM runtime AS penstock
+COPY --from=build-penstock /source/target/release/penstock /usr/local/bin/
+EXPOSE 8080 9280
+ENTRYPOINT ["penstock"]
+CMD ["serve"]

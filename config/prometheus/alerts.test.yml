@@ -1,0 +1,61 @@
+# promtool test rules config/prometheus/alerts.test.yml
+rule_files: [alerts.yml]
+
+tests:
+  - name: a lasting fault fires, and a blip does not
+    interval: 1m
+    input_series:
+      - {series: 'up{job="penstock",instance="a"}', values: 1 0 1 1 0 0 0 0}
+      - {series: 'penstock_store_up{instance="a"}', values: 1 0 1 1 0 0 0 0}
+      - {series: 'penstock_last_reload_successful{instance="a"}', values: 1 0 1 1 0 0 0 0}
+    alert_rule_test:
+      - {eval_time: 1m, alertname: PenstockDown}
+      - {eval_time: 1m, alertname: PenstockStoreDown}
+      - {eval_time: 1m, alertname: PenstockReloadFailed}
+      - eval_time: 7m
+        alertname: PenstockDown
+        exp_alerts:
+          - exp_labels: {severity: critical, job: penstock, instance: a}
+            exp_annotations: {summary: a does not answer scrapes.}
+      - eval_time: 7m
+        alertname: PenstockStoreDown
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: a}
+            exp_annotations: {summary: "a can't use Redis, so on_failure decides its requests."}
+      - eval_time: 7m
+        alertname: PenstockReloadFailed
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations: {summary: a rejected an edit and runs on its old rules. Its log says why.}
+
+  - name: a surge of refusals fires, and a steady stream or a trickle does not
+    interval: 1m
+    input_series:
+      - {series: 'penstock_rule_decisions_total{rule="surge",decision="limited"}', values: 0+60x89 5400+1200x20}
+      - {series: 'penstock_rule_decisions_total{rule="new",decision="blocked"}', values: _x90 0+1200x20}
+      - {series: 'penstock_rule_decisions_total{rule="steady",decision="limited"}', values: 0+1200x110}
+      - {series: 'penstock_rule_decisions_total{rule="trickle",decision="limited"}', values: 0+0x89 0+30x20}
+      - {series: 'penstock_rule_decisions_total{rule="busy",decision="allowed"}', values: 0+0x89 0+1200x20}
+    alert_rule_test:
+      - {eval_time: 89m, alertname: PenstockRefusalsSurging}
+      - eval_time: 100m
+        alertname: PenstockRefusalsSurging
+        exp_alerts:
+          - exp_labels: {severity: warning, rule: surge}
+            exp_annotations: {summary: Rule surge refuses over five times its usual number of requests.}
+          - exp_labels: {severity: warning, rule: new}
+            exp_annotations: {summary: Rule new refuses over five times its usual number of requests.}
+
+  - name: an upstream with a tenth of errors fires, and one with a hundredth does not
+    interval: 1m
+    input_series:
+      - {series: 'penstock_upstream_responses_total{upstream="sick",code="200"}', values: 0+90x15}
+      - {series: 'penstock_upstream_responses_total{upstream="sick",code="502"}', values: 0+10x15}
+      - {series: 'penstock_upstream_responses_total{upstream="well",code="404"}', values: 0+99x15}
+      - {series: 'penstock_upstream_responses_total{upstream="well",code="500"}', values: 0+1x15}
+    alert_rule_test:
+      - eval_time: 12m
+        alertname: PenstockUpstreamErrors
+        exp_alerts:
+          - exp_labels: {severity: critical, upstream: sick}
+            exp_annotations: {summary: Over 5% of the requests to sick end in a 5xx.}
