@@ -4,5 +4,6 @@
 //! anything in it may change in any release.
 
 pub mod algorithm;
+pub mod limiter;
 
 pub mod store;

@@ -92,3 +92,22 @@ pub struct Limit {
     /// The most that passes at once: `burst`, `queue + 1`, or else N.
     pub capacity: u64,
 }
+
+impl Limit {
+    /// The part that one of `gateways` enforces alone: its share of the capacity, at its share of the rate.
+    pub fn share(&self, gateways: u32) -> Self {
+        let gateways = u64::from(gateways);
+        let capacity = self.capacity.div_ceil(gateways);
+        match self.algorithm {
+            Algorithm::TokenBucket | Algorithm::LeakyBucket => {
+                Self { window: Window::Span(self.window.length() * gateways), capacity, ..*self }
+            }
+            _ => Self { rate: capacity, capacity, ..self.clone() },
+        }
+    }
+
+    /// How far costs that were known only from responses may take usage: a debt of ten windows' worth.
+    pub fn ceiling(&self) -> u64 {
+        self.capacity + 10 * self.rate
+    }
+}

@@ -34,6 +34,8 @@ impl Allowance {
 pub struct Terms {
     /// Only responses with these statuses are charged; empty means all.
     pub count_status: Vec<RangeInclusive<u16>>,
+    /// Whether any tier takes its cost from a response header.
+    pub response_costs: bool,
     pub ban: Option<Millis>,
     pub shadow: bool,
     /// Replaces the store's setting.
@@ -63,6 +65,11 @@ impl Meter {
             allowance,
             terms,
         }
+    }
+
+    /// Whether requests in flight can hold part of the allowance.
+    pub(super) fn has_holds(&self) -> bool {
+        self.allowance.limit().is_none() || self.terms.response_costs || !self.terms.count_status.is_empty()
     }
 
     /// Tiers of a rule share a counter when they share a window.

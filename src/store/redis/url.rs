@@ -125,6 +125,14 @@ fn addresses(list: &str, default_port: u16) -> Result<Vec<Address>, InvalidRedis
 }
 
 impl Address {
+    /// A server that this one has named. It leaves the host out when it is its own.
+    pub fn peer(&self, host: &str, port: u16) -> Self {
+        match self {
+            Self::Tcp(own, _) if host.is_empty() => Self::Tcp(own.clone(), port),
+            _ => Self::Tcp(host.to_owned(), port),
+        }
+    }
+
     fn parse(server: &str, default_port: u16) -> Result<Self, InvalidRedisUrl> {
         let authority: http::uri::Authority = server.parse().map_err(|_| InvalidRedisUrl::Server)?;
         let port = if authority.host() == server { Some(default_port) } else { authority.port_u16() };

@@ -1,0 +1,51 @@
+//! The gateway's decisions on a clock that is handed in, for replaying past traffic.
+
+use std::cell::Cell;
+
+use http::{HeaderMap, StatusCode};
+
+use super::{Ending, Verdict};
+use crate::algorithm::Millis;
+use crate::store::{Charges, HoldId, MemoryStore, Operation, Posting, Postings, Scope};
+
+/// Decisions between sweeps. A sweep looks at about as many records, so it adds a constant to each.
+const SWEEP_EVERY: u32 = 65_536;
+
+/// Never evicts: memory follows the counters that are live at the log's time.
+pub struct Offline {
+    store: MemoryStore,
+    until_sweep: Cell<u32>,
+}
+
+impl Default for Offline {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Offline {
+    pub fn new() -> Self {
+        Self { store: MemoryStore::new(usize::MAX), until_sweep: Cell::new(SWEEP_EVERY) }
+    }
+
+    /// The request is over at once, with `status` or, if that is unknown, as though its client had left.
+    pub fn decide(&self, charges: Charges, now: Millis, status: Option<u16>) -> Verdict {
+        self.until_sweep.set(self.until_sweep.get().checked_sub(1).unwrap_or_else(|| {
+            self.store.sweep(now);
+            SWEEP_EVERY
+        }));
+        let apply = |operation, postings: &[Posting]| {
+            self.store.apply(operation, HoldId::default(), postings, Scope::Whole, now)
+        };
+        let mut postings: Postings = charges.iter().map(Posting::from).collect();
+        let verdict = Verdict::new(charges, apply(Operation::Decide, &postings));
+
+        if postings.iter().any(|posting| posting.held > 0) {
+            let (status, headers) = (status.and_then(|status| StatusCode::from_u16(status).ok()), HeaderMap::new());
+            postings =
+                verdict.settlement(status.map(|status| Ending::Response(status, &headers))).map(|(_, it)| it).collect();
+            apply(Operation::Settle, &postings);
+        }
+        verdict
+    }
+}

@@ -1,0 +1,139 @@
+//! Refusals that Redis gave lately. Repeating them makes a flood cost Redis next to nothing, and they still stand
+//! when it is down. Nothing is ever admitted from here.
+
+use std::hash::{BuildHasher, Hash, Hasher};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use foldhash::quality::RandomState;
+use quick_cache::sync::Cache;
+
+use super::meter::RecordId;
+use super::{Outcome, Outcomes, Posting, Refusal};
+use crate::algorithm::Millis;
+
+/// Under a second, so that a reset or a raised limit is felt everywhere within one.
+const REPEAT_FOR: Duration = Duration::from_millis(900);
+const MOST_REMEMBERED: usize = 65_536;
+/// After so many refusals in quick succession, a counter's refusal is repeated for requests that differ in their other
+/// counters too. Until then those go to Redis, so that their answers take all of their rules into account.
+const FLOOD: u32 = 16;
+
+pub(super) struct Refusals {
+    known: Cache<RecordId, Arc<Known>>,
+    hasher: RandomState,
+}
+
+struct Known {
+    outcome: Outcome,
+    /// The refused posting, and the whole request that it was part of.
+    posting: Posting,
+    request: u64,
+    request_outcomes: Outcomes,
+    /// Redis decided at some time between these two.
+    asked: Instant,
+    answered: Instant,
+    streak: u32,
+}
+
+impl Known {
+    fn stands(&self, now: Instant) -> bool {
+        now - self.asked < Duration::from_millis(self.outcome.wait)
+    }
+
+    fn has_limit_of(&self, posting: &Posting) -> bool {
+        let (then, now) = (&self.posting.meter, &posting.meter);
+        Arc::ptr_eq(then, now) || (then.allowance == now.allowance && then.terms.ban == now.terms.ban)
+    }
+
+    /// An outcome of the same reply as it reads now. A refusal that has ended, or was due to holds, says nothing.
+    fn aged(&self, outcome: Outcome, now: Instant) -> Option<Outcome> {
+        let age = (now - self.answered).as_millis() as Millis;
+        let aged =
+            Outcome { reset: outcome.reset.saturating_sub(age), wait: outcome.wait.saturating_sub(age), ..outcome };
+        match outcome.refusal {
+            Some(Refusal::Held) => None,
+            Some(_) if aged.wait == 0 => None,
+            _ => Some(aged),
+        }
+    }
+}
+
+impl Refusals {
+    pub fn new(max_keys: usize) -> Self {
+        Self { known: Cache::new(max_keys.min(MOST_REMEMBERED)), hasher: RandomState::default() }
+    }
+
+    /// The outcomes of a request that need not be put to Redis.
+    pub fn repeat(&self, postings: &[Posting], now: Instant) -> Option<Outcomes> {
+        let mut flooded = None;
+        for (index, posting) in postings.iter().enumerate().filter(|(_, posting)| !posting.meter.terms.shadow) {
+            let Some(known) = self.known.get(&posting.counter()) else { continue };
+            let is_same = known.has_limit_of(posting) && known.posting.need() == posting.need();
+            if !is_same || !known.stands(now) || now - known.asked >= REPEAT_FOR {
+                continue;
+            }
+            if known.request == self.fingerprint(postings) {
+                return Some(known.request_outcomes.iter().map(|outcome| known.aged((*outcome)?, now)).collect());
+            }
+            if known.streak >= FLOOD {
+                flooded.get_or_insert_with(|| Outcomes::from_elem(None, postings.len()))[index] =
+                    known.aged(known.outcome, now);
+            }
+        }
+        flooded
+    }
+
+    /// A refusal or ban that Redis gave before it went down, and that has not ended.
+    pub fn standing(&self, posting: &Posting, now: Instant) -> Option<Outcome> {
+        let spent = self.known.get(&posting.counter());
+        let spent = spent.filter(|known| known.has_limit_of(posting) && known.posting.need() <= posting.need());
+        let banned = posting.meter.terms.ban.and_then(|_| self.known.get(&posting.ban()));
+        let known = spent.into_iter().chain(banned).find(|known| known.stands(now))?;
+        known.aged(known.outcome, now)
+    }
+
+    /// Takes note of what Redis said to a request that was sent after `asked`.
+    pub fn learn(&self, postings: &[Posting], outcomes: &Outcomes, asked: Instant) {
+        for (posting, outcome) in postings.iter().zip(outcomes) {
+            let Some(outcome @ Outcome { refusal: Some(refusal @ (Refusal::Spent | Refusal::Banned)), .. }) = *outcome
+            else {
+                self.forget(posting);
+                continue;
+            };
+            let recent = self.known.peek(&posting.counter()).filter(|last| asked < last.answered + 2 * REPEAT_FOR);
+            let known = Arc::new(Known {
+                outcome,
+                posting: posting.clone(),
+                request: self.fingerprint(postings),
+                request_outcomes: outcomes.clone(),
+                asked,
+                answered: Instant::now(),
+                streak: recent.map_or(1, |last| last.streak.saturating_add(1)),
+            });
+            if refusal == Refusal::Banned {
+                self.known.insert(posting.ban(), known.clone());
+            }
+            self.known.insert(posting.counter(), known);
+        }
+    }
+
+    pub fn forget(&self, posting: &Posting) {
+        // Looking first spares the usual case a write lock.
+        for id in std::iter::once(posting.counter()).chain(posting.meter.terms.ban.map(|_| posting.ban())) {
+            if self.known.contains_key(&id) {
+                self.known.remove(&id);
+            }
+        }
+    }
+
+    fn fingerprint(&self, postings: &[Posting]) -> u64 {
+        let mut hasher = self.hasher.build_hasher();
+        for posting in postings {
+            let (allowance, terms) = (&posting.meter.allowance, &posting.meter.terms);
+            let rate = allowance.limit().map(|limit| limit.rate);
+            (posting.counter(), posting.need(), allowance.capacity(), rate, terms.ban, terms.shadow).hash(&mut hasher);
+        }
+        hasher.finish()
+    }
+}

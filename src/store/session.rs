@@ -1,0 +1,172 @@
+//! One thread's use of the store: takes each operation to memory or to Redis, and to the fallback if that fails.
+
+use std::cell::Cell;
+use std::slice;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
+
+use futures_util::future::join_all;
+
+use super::operation::refused;
+use super::redis::{Calls, Commands, Failure};
+use super::{
+    HoldId, MemoryStore, Operation, Outcome, Outcomes, Posting, Postings, Scope, Shared, Store, Unavailable, wall_clock,
+};
+
+pub struct Session {
+    memory: Arc<MemoryStore>,
+    redis: Option<RedisSession>,
+}
+
+impl Session {
+    pub fn new(store: &Store) -> Self {
+        let redis = store.shared.clone().map(|shared| RedisSession {
+            calls: Calls::new(shared.fleet.clone()),
+            commands: Commands::new(shared.fleet.clone()),
+            shared,
+        });
+        Self { memory: store.memory.clone(), redis }
+    }
+
+    /// Charges and holds all postings or none. If this is cancelled, release them: they may have been held.
+    pub async fn decide(&self, hold: HoldId, postings: &[Posting]) -> Outcomes {
+        match &self.redis {
+            Some(redis) => redis.decide(hold, postings).await,
+            None => self.in_memory(Operation::Decide, hold, postings),
+        }
+    }
+
+    pub async fn settle(&self, hold: HoldId, postings: &[Posting]) -> Outcomes {
+        match &self.redis {
+            Some(redis) => redis.settle(hold, postings).await,
+            None => self.in_memory(Operation::Settle, hold, postings),
+        }
+    }
+
+    /// A renewal that fails is made up for by the next, which also puts back a hold that has lapsed.
+    pub async fn renew(&self, hold: HoldId, postings: &[Posting]) {
+        let Some(redis) = &self.redis else { return };
+        let in_redis = postings.iter().filter(|posting| !self.memory.is_holding(hold, posting));
+        join_all(in_redis.map(|posting| redis.calls.call(Operation::Renew, hold, slice::from_ref(posting)))).await;
+    }
+
+    pub async fn peek(&self, posting: &Posting) -> Result<Outcome, Unavailable> {
+        let (hold, postings) = (HoldId::default(), slice::from_ref(posting));
+        let outcomes = match &self.redis {
+            Some(redis) => redis.calls.call(Operation::Peek, hold, postings).await.map_err(|_| Unavailable)?,
+            None => self.in_memory(Operation::Peek, hold, postings),
+        };
+        outcomes[0].ok_or(Unavailable)
+    }
+
+    /// Forgets a client's usage and ban.
+    pub async fn clear(&self, posting: &Posting) -> Result<(), Unavailable> {
+        if let Some(RedisSession { shared, commands, .. }) = &self.redis {
+            commands.clear(posting).await?;
+            shared.refusals.forget(posting);
+            shared.backlog.take_usage_of(posting);
+        }
+        self.memory.clear(posting);
+        Ok(())
+    }
+
+    fn in_memory(&self, operation: Operation, hold: HoldId, postings: &[Posting]) -> Outcomes {
+        self.memory.apply(operation, hold, postings, Scope::Whole, wall_clock())
+    }
+}
+
+struct RedisSession {
+    shared: Arc<Shared>,
+    calls: Calls,
+    commands: Commands,
+}
+
+impl RedisSession {
+    async fn decide(&self, hold: HoldId, postings: &[Posting]) -> Outcomes {
+        let Shared { refusals, backlog, fleet, fallback, .. } = &*self.shared;
+        let asked = Instant::now();
+        if let Some(outcomes) = refusals.repeat(postings, asked) {
+            return outcomes;
+        }
+        if backlog.has_usage() {
+            Box::pin(self.shared.catch_up_on(&self.calls, postings)).await;
+        }
+        let fell_back = Cell::new(false);
+        let outcomes = if postings.windows(2).all(|pair| fleet.slot(pair[0].client) == fleet.slot(pair[1].client)) {
+            self.in_one_slot(Operation::Decide, hold, postings, &fell_back).await
+        } else {
+            Box::pin(self.across_slots(hold, postings, &fell_back)).await
+        };
+        if fell_back.get() {
+            fallback.requests.fetch_add(1, Relaxed);
+        } else {
+            refusals.learn(postings, &outcomes, asked);
+        }
+        outcomes
+    }
+
+    async fn in_one_slot(
+        &self,
+        operation: Operation,
+        hold: HoldId,
+        postings: &[Posting],
+        fell_back: &Cell<bool>,
+    ) -> Outcomes {
+        self.calls.call(operation, hold, postings).await.unwrap_or_else(|failure| {
+            fell_back.set(true);
+            if operation == Operation::Settle || (operation == Operation::Decide && failure == Failure::Lost) {
+                self.shared.backlog.owe_releases(hold, postings);
+            }
+            self.shared.fall_back(operation, hold, postings, failure)
+        })
+    }
+
+    /// No script spans a Cluster's slots, so each is checked, then each is charged. The second step decides again:
+    /// a request that loses a race between the two is refused, and stays charged where it won.
+    async fn across_slots(&self, hold: HoldId, postings: &[Posting], fell_back: &Cell<bool>) -> Outcomes {
+        let in_each_slot = async |operation| {
+            let slot = |posting: &Posting| self.shared.fleet.slot(posting.client);
+            in_groups(postings, slot, async |_, group| self.in_one_slot(operation, hold, group, fell_back).await).await
+        };
+        let checked = in_each_slot(Operation::Check).await;
+        if refused(postings, &checked) {
+            return checked;
+        }
+        let decided = in_each_slot(Operation::Decide).await;
+        if refused(postings, &decided) {
+            let held: Postings = postings.iter().filter(|posting| posting.held > 0).map(Posting::released).collect();
+            self.settle(hold, &held).await;
+        }
+        decided
+    }
+
+    /// Each hold is settled where it was taken.
+    async fn settle(&self, hold: HoldId, postings: &[Posting]) -> Outcomes {
+        let Shared { fleet, fallback, .. } = &*self.shared;
+        let slot = |posting: &Posting| (!fallback.memory.is_holding(hold, posting)).then(|| fleet.slot(posting.client));
+        in_groups(postings, slot, async |slot, group| match slot {
+            Some(_) => self.in_one_slot(Operation::Settle, hold, group, &Cell::default()).await,
+            None => self.shared.fall_back(Operation::Settle, hold, group, Failure::Unsent),
+        })
+        .await
+    }
+}
+
+/// Runs groups of postings side by side, and puts the outcomes back in the postings' order.
+async fn in_groups<K: Copy + Ord>(
+    postings: &[Posting],
+    group_of: impl Fn(&Posting) -> K,
+    run: impl AsyncFn(K, &[Posting]) -> Outcomes,
+) -> Outcomes {
+    let mut order: Vec<(K, usize)> = postings.iter().map(group_of).zip(0..).collect();
+    order.sort_unstable();
+    let groups = order.chunk_by(|a, b| a.0 == b.0).map(async |group| {
+        run(group[0].0, &group.iter().map(|&(_, index)| postings[index].clone()).collect::<Postings>()).await
+    });
+    let mut outcomes = Outcomes::from_elem(None, postings.len());
+    for (&(_, index), outcome) in order.iter().zip(join_all(groups).await.into_iter().flatten()) {
+        outcomes[index] = outcome;
+    }
+    outcomes
+}

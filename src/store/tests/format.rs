@@ -1,0 +1,97 @@
+//! Format `v1`, as `docs/redis.md` gives it. Counters outlive releases: if this test has to change, so has the version.
+
+use jiff::tz::TimeZone;
+
+use super::*;
+
+/// SHA-256 of `\0\0\0\4user\0\0\0\6client`, cut to 128 bits.
+const CLIENT: &str = "test:v1:{faf7fb461723e34bc9a0e36c24912bb2}:";
+const NOW: Millis = START + 1_500;
+
+/// Every stored number takes six bytes, most significant first.
+fn packed(numbers: &[u64]) -> Vec<u8> {
+    numbers.iter().flat_map(|number| number.to_be_bytes().into_iter().skip(2)).collect()
+}
+
+impl Twins {
+    /// The only record in Redis, which must have `name` and an expiry, read with `command` and `arguments`.
+    fn take<T: ::redis::FromRedisValue>(&mut self, name: &str, command: &str, arguments: &str) -> T {
+        let key = format!("{CLIENT}{name}");
+        assert_eq!(self.server.query::<Vec<String>>("KEYS *"), [key.as_str()]);
+        assert!(self.server.query::<i64>(&format!("TTL {key}")) > 0);
+        let value = self.server.query(&format!("{command} {key} {arguments}"));
+        self.empty();
+        value
+    }
+}
+
+#[test]
+fn counters_in_strings_keep_their_names_and_values() {
+    let berlin = |unit| Limit {
+        window: Window::Calendar(unit, TimeZone::get("Europe/Berlin").unwrap()),
+        ..limit(Algorithm::FixedWindow, 10, DAY)
+    };
+    let utc_day = Limit { window: Window::Calendar(CalendarUnit::Day, TimeZone::UTC), ..berlin(CalendarUnit::Day) };
+    let mut twins = Twins::start();
+    for (limit, name, value) in [
+        (limit(Algorithm::TokenBucket, 10, 60_000), "rule:tb:60000", &[5, 20_000, NOW, 10][..]),
+        (limit(Algorithm::LeakyBucket, 10, 60_000), "rule:lb:60000", &[5, 20_000, NOW, 10]),
+        (limit(Algorithm::FixedWindow, 10, 60_000), "rule:fw:60000", &[2, START + 60_000]),
+        (utc_day, "rule:fw:day@UTC", &[5, 1_800_057_600_000]),
+        (berlin(CalendarUnit::Week), "rule:fw:week@Europe/Berlin", &[5, 1_800_226_800_000]),
+        (berlin(CalendarUnit::Month), "rule:fw:month@Europe/Berlin", &[5, 1_801_436_400_000]),
+        (limit(Algorithm::SlidingWindowCounter, 10, 60_000), "rule:sc:60000", &[START, 2, 3]),
+    ] {
+        let meter = meter(limit);
+        twins.decide(NOW - 2_000, &meter, 3);
+        twins.decide(NOW, &meter, 2);
+        assert_eq!(twins.take::<Vec<u8>>(name, "GET", ""), packed(value), "{name}");
+    }
+}
+
+#[test]
+fn counters_in_lists_keep_their_names_and_values() {
+    let mut twins = Twins::start();
+    for (algorithm, name, expiries) in [
+        (Algorithm::SlidingWindowLog, "rule:sl:60000", [START + 59_500, START + 61_500]),
+        (Algorithm::SlidingWindowRing { slots: 60 }, "rule:sr60:60000", [START + 60_000, START + 62_000]),
+    ] {
+        let meter = meter(limit(algorithm, 10, 60_000));
+        for (now, cost) in [(NOW - 2_000, 3), (NOW, 2), (NOW, 1)] {
+            twins.decide(now, &meter, cost);
+        }
+        let entries: Vec<Vec<u8>> = twins.take(name, "LRANGE", "0 -1");
+        assert_eq!(entries, [packed(&[expiries[0], 0, 3]), packed(&[expiries[1], 3, 6])], "{name}");
+    }
+}
+
+#[test]
+fn holds_keep_their_names_and_values() {
+    let mut twins = Twins::start();
+    for (allowance, name) in [
+        (Allowance::Concurrency(5), "rule:concurrency:holds"),
+        (Allowance::Rate(limit(Algorithm::TokenBucket, 5, 1_000)), "rule:tb:1000:holds"),
+    ] {
+        twins.decide(
+            NOW,
+            &Arc::new(Meter::new("rule", allowance, Terms { count_status: vec![401..=401], ..Terms::default() })),
+            2,
+        );
+        let members: Vec<(Vec<u8>, i64)> = twins.take(name, "ZRANGE", "0 -1 WITHSCORES");
+        assert_eq!(members, [(b"total".to_vec(), -2), (packed(&[7, 2]), (NOW + LEASE) as i64)], "{name}");
+    }
+}
+
+#[test]
+fn bans_keep_their_names_and_values() {
+    let mut twins = Twins::start();
+    for (shadow, name) in [(false, "rule:ban"), (true, "rule:shadow-ban")] {
+        let allowance = Allowance::Rate(limit(Algorithm::TokenBucket, 1, 1_000));
+        twins.passes(
+            NOW,
+            &Arc::new(Meter::new("rule", allowance, Terms { ban: Some(HOUR), shadow, ..Terms::default() })),
+        );
+        twins.server.run(&format!("DEL {CLIENT}rule:tb:1000"));
+        assert_eq!(twins.take::<Vec<u8>>(name, "GET", ""), packed(&[NOW + HOUR]), "{name}");
+    }
+}

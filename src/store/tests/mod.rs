@@ -1,0 +1,99 @@
+//! Both stores on a clock that is handed in. Every step runs on memory and on a real Redis, which must agree.
+
+mod clock;
+mod eviction;
+mod format;
+#[allow(dead_code, reason = "the black-box tests use the rest")]
+#[path = "../../../tests/it/harness/redis_server.rs"]
+mod redis_server;
+mod sequences;
+mod vectors;
+
+use std::sync::Arc;
+
+use self::redis_server::RedisServer;
+use super::redis::script::{Call, Clock, Reply};
+use super::*;
+use crate::algorithm::{Algorithm, CalendarUnit, DAY, HOUR, Limit, Window};
+
+/// A multiple of every round window.
+const START: Millis = 1_800_000_000_000;
+
+const ALGORITHMS: [Algorithm; 6] = [
+    Algorithm::TokenBucket,
+    Algorithm::LeakyBucket,
+    Algorithm::FixedWindow,
+    Algorithm::SlidingWindowLog,
+    Algorithm::SlidingWindowCounter,
+    Algorithm::SlidingWindowRing { slots: 7 },
+];
+
+type Request = (Operation, HoldId, Postings);
+
+struct Twins {
+    memory: MemoryStore,
+    redis: ::redis::Connection,
+    server: RedisServer,
+}
+
+impl Twins {
+    fn start() -> Self {
+        let server = RedisServer::start();
+        Self { memory: MemoryStore::new(1_000_000), redis: server.connection().unwrap(), server }
+    }
+
+    fn empty(&mut self) {
+        self.memory = MemoryStore::new(1_000_000);
+        self.server.run("FLUSHALL");
+    }
+
+    fn in_redis(&mut self, now: Millis, requests: &[Request]) -> Vec<Outcomes> {
+        let mut call = Call::new("test:v1:", Clock::Given(now), requests.len());
+        for (operation, hold, postings) in requests {
+            call.add(*operation, *hold, postings);
+        }
+        let reply: Vec<u8> = call.command(true).query(&mut self.redis).unwrap();
+        let mut reply = Reply::parse(&reply).unwrap();
+        requests.iter().map(|(_, _, postings)| reply.outcomes(postings).unwrap()).collect()
+    }
+
+    /// Redis gets the requests as one call, and memory one by one.
+    #[track_caller]
+    fn batch(&mut self, now: Millis, requests: &[Request]) -> Vec<Outcomes> {
+        let in_redis = self.in_redis(now, requests);
+        for (request @ (operation, hold, postings), in_redis) in requests.iter().zip(&in_redis) {
+            let in_memory = self.memory.apply(*operation, *hold, postings, Scope::Whole, now);
+            assert_eq!(*in_redis, in_memory, "Redis, then memory, at {now}: {request:?}");
+        }
+        in_redis
+    }
+
+    #[track_caller]
+    fn apply(&mut self, now: Millis, operation: Operation, posting: Posting) -> Outcome {
+        self.batch(now, &[(operation, HoldId(7), [posting].into_iter().collect())])[0][0].unwrap()
+    }
+
+    #[track_caller]
+    fn decide(&mut self, now: Millis, meter: &Arc<Meter>, cost: u64) -> Outcome {
+        self.apply(now, Operation::Decide, posting(meter, "client", cost))
+    }
+
+    /// How many requests pass at one moment.
+    #[track_caller]
+    fn passes(&mut self, now: Millis, meter: &Arc<Meter>) -> usize {
+        (0..100).take_while(|_| self.decide(now, meter, 1).refusal.is_none()).count()
+    }
+}
+
+fn limit(algorithm: Algorithm, rate: u64, window: Millis) -> Limit {
+    Limit { algorithm, window: Window::Span(window), rate, capacity: rate }
+}
+
+fn meter(limit: Limit) -> Arc<Meter> {
+    Arc::new(Meter::new("rule", Allowance::Rate(limit), Terms::default()))
+}
+
+fn posting(meter: &Arc<Meter>, client: &str, cost: u64) -> Posting {
+    let client = ClientId::of([("user", client)]);
+    Posting::from(&Charge { rule: 0, meter: meter.clone(), client, cost, cost_header: None })
+}

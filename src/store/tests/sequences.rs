@@ -1,0 +1,139 @@
+//! Random sequences with several rules, costs, holds, bans, edits and clock steps, on which the stores must agree.
+
+use fastrand::Rng;
+
+use super::*;
+
+/// The parts of a rule that make its counter. Everything else is edited as the sequence runs.
+struct Rule {
+    name: String,
+    /// None for `concurrency`.
+    algorithm: Option<Algorithm>,
+    window: Millis,
+    /// Limits and costs are multiples of this, give or take a little.
+    unit: u64,
+    has_holds: bool,
+}
+
+impl Rule {
+    fn random(rng: &mut Rng, number: usize) -> Self {
+        let algorithm = ALGORITHMS.get(rng.usize(..=ALGORITHMS.len())).copied();
+        Self {
+            name: format!("rule-{number}"),
+            algorithm,
+            window: rng.choice([10, 700, 1_000, 60_000, 366 * DAY]).unwrap(),
+            unit: rng.choice([1, 1, 1, 1_000, 49_999_999_999]).unwrap(),
+            has_holds: algorithm != Some(Algorithm::LeakyBucket) && rng.u8(..4) == 0,
+        }
+    }
+
+    fn edit(&self, rng: &mut Rng) -> Arc<Meter> {
+        let mut amount = || rng.u64(1..20) * self.unit + rng.u64(..2);
+        let allowance = match self.algorithm {
+            Some(algorithm @ (Algorithm::TokenBucket | Algorithm::LeakyBucket)) => {
+                Allowance::Rate(Limit { capacity: amount(), ..limit(algorithm, amount(), self.window) })
+            }
+            Some(algorithm) => Allowance::Rate(limit(algorithm, amount(), self.window)),
+            None => Allowance::Concurrency(amount()),
+        };
+        let ban = (rng.u8(..4) == 0).then(|| rng.u64(1..3 * self.window));
+        let terms = Terms { response_costs: self.has_holds, ban, shadow: rng.u8(..6) == 0, ..Terms::default() };
+        Arc::new(Meter::new(&self.name, allowance, terms))
+    }
+
+    fn posting(&self, rng: &mut Rng, meter: &Arc<Meter>) -> Posting {
+        let posting = posting(meter, rng.choice(["a", "a", "b"]).unwrap(), rng.u64(1..4) * self.unit);
+        if self.has_holds && rng.bool() { Posting { cost: 0, held: posting.need(), ..posting } } else { posting }
+    }
+}
+
+fn run_sequence(twins: &mut Twins, rng: &mut Rng, seen: &mut Vec<Option<Refusal>>) {
+    let rules: Vec<Rule> = (0..rng.usize(1..4)).map(|number| Rule::random(rng, number)).collect();
+    let mut tiers: Vec<[Arc<Meter>; 2]> = rules.iter().map(|rule| [rule.edit(rng), rule.edit(rng)]).collect();
+    let (mut now, mut holds) = (START + rng.u64(..DAY), Vec::<(HoldId, Postings)>::new());
+    for _ in 0..40 {
+        let (edited, window) = (rng.usize(..rules.len()), rng.choice(&rules).unwrap().window);
+        match rng.u8(..20) {
+            0 => now -= rng.u64(..3 * window),
+            1 => now += rng.u64(..3 * window),
+            2 | 3 => tiers[edited][0] = rules[edited].edit(rng),
+            _ => now += rng.u64(..window / 4),
+        }
+        // Only Redis has leases, and the renewals keep them from telling the stores apart.
+        for (hold, held) in &holds {
+            twins.in_redis(now, &[(Operation::Renew, *hold, held.clone())]);
+            twins.memory.apply(Operation::Renew, *hold, held, Scope::Whole, now);
+        }
+        let mut batch: Vec<Request> = Vec::new();
+        for _ in 0..rng.usize(1..8) {
+            let mut postings = Postings::new();
+            for (rule, tiers) in rules.iter().zip(&tiers) {
+                if postings.is_empty() || rng.bool() {
+                    let meter = &tiers[usize::from(rng.u8(..5) == 0)];
+                    postings.push(rule.posting(rng, meter));
+                }
+            }
+            batch.push(match rng.u8(..12) {
+                0..3 if !holds.is_empty() => {
+                    let (hold, mut held) = holds.swap_remove(rng.usize(..holds.len()));
+                    held.iter_mut()
+                        .for_each(|posting| posting.cost = posting.held * rng.choice([0, 1, 2, 60]).unwrap());
+                    (Operation::Settle, hold, held)
+                }
+                3 => {
+                    (rng.choice([Operation::Check, Operation::Peek, Operation::Restore]).unwrap(), HoldId(0), postings)
+                }
+                _ => (Operation::Decide, HoldId(rng.u64(..1 << 48)), postings),
+            });
+        }
+        for (outcomes, (operation, hold, postings)) in twins.batch(now, &batch).into_iter().zip(batch) {
+            seen.extend(outcomes.iter().flatten().map(|outcome| outcome.refusal));
+            if operation == Operation::Decide && !operation::refused(&postings, &outcomes) {
+                let granted = postings
+                    .into_iter()
+                    .zip(outcomes)
+                    .filter(|(posting, outcome)| posting.held > 0 && outcome.unwrap().refusal.is_none());
+                let held: Postings = granted.map(|(posting, _)| posting).collect();
+                holds.extend((!held.is_empty()).then_some((hold, held)));
+            }
+        }
+    }
+}
+
+#[test]
+fn the_stores_agree_on_random_sequences() {
+    let (mut twins, mut seen) = (Twins::start(), Vec::new());
+    for seed in 0..300 {
+        println!("seed {seed}");
+        twins.empty();
+        run_sequence(&mut twins, &mut Rng::with_seed(seed), &mut seen);
+    }
+    for kind in [None, Some(Refusal::Spent), Some(Refusal::Held), Some(Refusal::Banned)] {
+        assert!(seen.iter().filter(|&&refusal| refusal == kind).count() > 1_000, "too few of {kind:?}");
+    }
+}
+
+#[test]
+fn retry_is_the_least_wait_and_remaining_is_what_passes() {
+    for seed in 0..600 {
+        let mut rng = Rng::with_seed(seed);
+        let (algorithm, window) = (ALGORITHMS[seed as usize % 6], rng.u64(10..5_000));
+        let (store, meter) = (MemoryStore::new(10), meter(limit(algorithm, rng.u64(1..12), window)));
+        let apply = |operation, now, cost| {
+            store.apply(operation, HoldId::default(), &[posting(&meter, "client", cost)], Scope::Whole, now)[0].unwrap()
+        };
+        let mut now = START;
+        for _ in 0..60 {
+            now += rng.u64(..window / 3);
+            let cost = rng.u64(1..4);
+            let outcome = apply(Operation::Decide, now, cost);
+            let passes = |now, cost| apply(Operation::Check, now, cost).refusal.is_none();
+            let (remaining, capacity) = (outcome.remaining(), outcome.capacity);
+            assert!(!passes(now, remaining + 1) && (remaining == 0 || passes(now, remaining)), "seed {seed}");
+            assert!(!passes(now + outcome.reset - 1, capacity) && passes(now + outcome.reset, capacity), "seed {seed}");
+            if outcome.refusal.is_some() {
+                assert!(!passes(now + outcome.wait - 1, cost) && passes(now + outcome.wait, cost), "seed {seed}");
+            }
+        }
+    }
+}
