@@ -13,7 +13,8 @@ local ALGORITHMS = { load_bucket, load_fixed_window, load_sliding_counter, load_
 
 local meters, cursor = {}, 5
 for index = 1, input[4] do
-  local kind, window, rate, capacity, slots, calendar_end, queues, ban, has_holds, shadow = unpack(input, cursor, cursor + 9)
+  local kind, window, rate, capacity, slots, calendar_end, queues, ban, has_holds, shadow =
+    unpack(input, cursor, cursor + 9)
   meters[index] = {
     algorithm = kind > 0 and ALGORITHMS[kind]() or CONCURRENCY,
     window = window, rate = rate, capacity = capacity, slots = slots, calendar_end = calendar_end,

@@ -1,0 +1,1 @@
+"""Penstock beside nginx and HAProxy, as ratios from short laps that take turns."""

@@ -1,0 +1,47 @@
+"""Runs the parts of the comparison that are asked for, and prints each target beside what was measured."""
+
+from __future__ import annotations
+
+import argparse
+import resource
+from pathlib import Path
+
+from . import endurance, speed
+from .tables import Target, chart, table
+
+USUAL = {
+    "main": speed.main_case,
+    "hot-key": speed.hot_key,
+    "flood": speed.flood,
+    "one-connection": speed.one_connection,
+    "three-rules": speed.three_rules,
+    "large-rule-sets": speed.large_rule_sets,
+    "exactness": endurance.exactness,
+    "memory": endurance.memory,
+}
+ON_REQUEST = {"algorithms": speed.algorithms, "growth": speed.growth, "soak": endurance.soak}
+PARTS = USUAL | ON_REQUEST
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="scripts/benchmark", description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"by default {', '.join(USUAL)}; on request {', '.join(ON_REQUEST)}")
+    parser.add_argument("--binary", type=Path, required=True, help="the penstock to measure")
+    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--soak-minutes", type=int, default=10)
+    parser.add_argument("--chart", type=Path, help="draw the main case and the flood into this SVG file")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - PARTS.keys():
+        parser.error(f"no such part: {', '.join(sorted(unknown))}")
+
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    run = speed.Run(arguments.binary.resolve(), arguments.rounds, arguments.soak_minutes)
+    targets = [target for part in arguments.parts or USUAL for target in PARTS[part](run)]
+    if targets:
+        table("Targets", ["case", "target", "measured", ""], map(Target.row, targets))
+    if arguments.chart and run.charted:
+        arguments.chart.write_text(chart(run.charted))
+
+
+main()
