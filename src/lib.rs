@@ -4,6 +4,9 @@
 //! anything in it may change in any release.
 
 pub mod algorithm;
+pub mod cli;
+pub mod config;
 pub mod limiter;
-
+pub mod request;
+pub mod rules;
 pub mod store;

@@ -1,0 +1,39 @@
+# Rules to start from. Every rule that matches a request applies to it, whatever their order.
+# A saved edit is live within a second. Try one first with:
+#
+#   penstock check --rules rules
+#   penstock explain --rules rules -H 'x-user-id: 42' http://localhost/search
+#
+# docs/rules.md lists every field, and docs/recipes.md has complete policies.
+rules:
+  # Each address gets 20 requests at once, then one more every second.
+  # Behind a load balancer, set identity.trusted_proxies, or all clients share its address.
+  - name: per-ip
+    limit: 60/minute
+    burst: 20
+
+  # Each user gets an hourly quota, from however many addresses. The user is the X-User-Id header
+  # unless identity.user or identity.jwt says otherwise. A client can send any header it likes,
+  # so keep the per-IP rule beside this one.
+  - name: per-user
+    key: user
+    if_missing: skip
+    limit: 1000/hour
+    algorithm: sliding_window_counter
+    overrides:
+      # A search uses up ten requests of that quota.
+      - {when: {path: /search}, cost: 10}
+
+  # Only failed logins count. An address that goes on after five is locked out for 15 minutes.
+  - name: failed-logins
+    match: {method: POST, path: /login}
+    limit: 5/10m
+    algorithm: sliding_window_log
+    count_status: [401, 403]
+    ban: 15m
+    message: Too many failed logins. Try again later.
+
+  # No limit applies to health checks.
+  - name: health-checks
+    match: {method: GET, path: /healthz}
+    action: exempt

@@ -1,0 +1,36 @@
+//! `penstock check`
+
+use serde_json::json;
+
+use super::flags::GatewayFlags;
+use super::{Failure, print, print_json};
+use crate::config::{self, Loaded};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    flags: GatewayFlags,
+    /// Print the rules as they were understood, with their defaults
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: Args) -> Result<(), Failure> {
+    let sources = args.flags.sources()?;
+    if sources.config.is_none() && sources.rules.is_none() && sources.limit.is_none() {
+        return Err(Failure::Usage("name what to check with --config FILE, --rules PATH or --limit N/W".to_owned()));
+    }
+    let Loaded { settings, rules, warnings, .. } = config::load(&sources)?;
+    for warning in warnings {
+        eprintln!("warning: {warning}");
+    }
+    if args.json {
+        return print_json(&json!({"rules": rules.rules()}));
+    }
+    let counted = |count: usize, noun: &str| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
+    let rules = counted(rules.rules().len(), "rule");
+    match settings.upstreams.len() {
+        0 => print(format!("ok: {rules}\n")),
+        upstreams => print(format!("ok: {rules}, {}\n", counted(upstreams, "upstream"))),
+    }
+}

@@ -1,0 +1,38 @@
+//! How a command ends badly.
+
+use std::env;
+use std::error::Error;
+use std::io::{self, IsTerminal, Write};
+use std::process::ExitCode;
+
+use crate::config::Diagnostics;
+
+#[derive(Debug)]
+pub enum Failure {
+    /// The command line makes no sense. Exit status 2, as for the faults that clap finds.
+    Usage(String),
+    Other(Box<dyn Error>),
+}
+
+/// Lets `?` take any error, or a message.
+impl<E: Into<Box<dyn Error>>> From<E> for Failure {
+    fn from(error: E) -> Self {
+        Self::Other(error.into())
+    }
+}
+
+impl Failure {
+    pub fn report(self) -> ExitCode {
+        let wants_colour = io::stderr().is_terminal() && env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+        let (text, status) = match self {
+            Self::Usage(message) => (format!("error: {message}\n\nFor more information, try '--help'."), 2),
+            Self::Other(error) => match error.downcast_ref::<Diagnostics>() {
+                Some(diagnostics) if wants_colour => (diagnostics.styled(), 1),
+                Some(diagnostics) => (diagnostics.to_string(), 1),
+                None => (format!("error: {error}"), 1),
+            },
+        };
+        _ = writeln!(io::stderr(), "{text}");
+        ExitCode::from(status)
+    }
+}

@@ -1,0 +1,115 @@
+//! The flags that commands share. Each is also an environment variable.
+
+use std::env::{self, VarError};
+use std::fmt::Display;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use clap::builder::RangedU64ValueParser;
+use clap::{Args, ValueHint};
+
+use super::Failure;
+use crate::config::{self, AccessLogTarget, LogFormat, MAX_WORKERS, Rate, Secret, Sources};
+
+/// Where the rules come from.
+#[derive(Args)]
+pub struct RuleFlags {
+    /// The configuration file
+    #[arg(long, env = "PENSTOCK_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// A rule file, or a folder of them
+    #[arg(long, env = "PENSTOCK_RULES", value_name = "PATH")]
+    rules: Option<PathBuf>,
+    /// Add a per-IP rule named "default", such as 100/minute
+    #[arg(long, env = "PENSTOCK_LIMIT", value_name = "N/W")]
+    limit: Option<Rate>,
+}
+
+impl RuleFlags {
+    /// For commands that have nothing to do without rules.
+    pub fn sources(self) -> Result<Sources, Failure> {
+        if self.config.is_none() && self.rules.is_none() && self.limit.is_none() {
+            return Err(Failure::Usage("name the rules with --config FILE, --rules PATH or --limit N/W".to_owned()));
+        }
+        self.optional_sources()
+    }
+
+    fn optional_sources(self) -> Result<Sources, Failure> {
+        let Self { config, rules, limit } = self;
+        Ok(Sources { config, rules, limit, jwt_secret: secret("PENSTOCK_JWT_SECRET")?, ..Sources::default() })
+    }
+}
+
+/// All that a gateway can be told without a file.
+#[derive(Args)]
+#[command(after_help = "PENSTOCK_ADMIN_TOKEN and PENSTOCK_JWT_SECRET have no flag. \
+    A flag beats the environment, which beats the configuration file.")]
+pub struct GatewayFlags {
+    #[command(flatten)]
+    rules: RuleFlags,
+    /// The server to forward every request to
+    #[arg(long, env = "PENSTOCK_UPSTREAM", value_name = "URL", value_hint = ValueHint::Url, hide_env_values = true)]
+    upstream: Option<String>,
+    /// Keep counters in this Redis, not in memory
+    #[arg(long, env = "PENSTOCK_REDIS", value_name = "URL", value_hint = ValueHint::Url, hide_env_values = true)]
+    redis: Option<String>,
+    /// Where clients connect [default: 0.0.0.0:8080]
+    #[arg(long, env = "PENSTOCK_LISTEN", value_name = "ADDR", value_parser = config::listen_address)]
+    listen: Option<SocketAddr>,
+    /// Where metrics, health checks and the dashboard are served [default: 127.0.0.1:9280]
+    #[arg(long, env = "PENSTOCK_ADMIN", value_name = "ADDR", value_parser = config::listen_address)]
+    admin: Option<SocketAddr>,
+    /// How many threads serve requests [default: one per core]
+    #[arg(long, env = "PENSTOCK_WORKERS", value_name = "N")]
+    #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=MAX_WORKERS))]
+    workers: Option<usize>,
+    /// The form of the log on standard error [default: text]
+    #[arg(long, env = "PENSTOCK_LOG_FORMAT", value_name = "FORMAT")]
+    log_format: Option<LogFormat>,
+    /// Write one JSON line per request here; - is standard output
+    #[arg(long, env = "PENSTOCK_ACCESS_LOG", value_name = "PATH")]
+    access_log: Option<PathBuf>,
+}
+
+impl GatewayFlags {
+    pub fn sources(self) -> Result<Sources, Failure> {
+        let target = |path: PathBuf| match path.to_str() {
+            Some("-") => AccessLogTarget::Stdout,
+            _ => AccessLogTarget::File(path),
+        };
+        Ok(Sources {
+            listen: self.listen,
+            admin: self.admin,
+            upstream: url("--upstream", self.upstream)?,
+            redis: url("--redis", self.redis)?,
+            workers: self.workers,
+            log_format: self.log_format,
+            access_log: self.access_log.map(target),
+            admin_token: secret("PENSTOCK_ADMIN_TOKEN")?,
+            ..self.rules.optional_sources()?
+        })
+    }
+
+    /// For a gateway, which can't do without an upstream.
+    pub fn serving(self) -> Result<Sources, Failure> {
+        if self.upstream.is_none() && self.rules.config.is_none() {
+            return Err(Failure::Usage("name an upstream with --upstream URL, or in --config FILE".to_owned()));
+        }
+        Ok(Sources { serving: true, ..self.sources()? })
+    }
+}
+
+/// Parsed here, since clap would print a faulty value, password and all.
+fn url<T: FromStr<Err: Display>>(flag: &str, text: Option<String>) -> Result<Option<T>, Failure> {
+    text.map(|text| text.parse()).transpose().map_err(|fault| Failure::Usage(format!("{flag}: {fault}")))
+}
+
+/// An empty variable counts as unset, which is how container tools pass one on.
+fn secret(variable: &str) -> Result<Option<Secret>, Failure> {
+    match env::var(variable) {
+        Ok(text) => Ok(Secret::new(text)),
+        Err(VarError::NotPresent) => Ok(None),
+        Err(VarError::NotUnicode(_)) => Err(Failure::Usage(format!("{variable} is not UTF-8 text"))),
+    }
+}

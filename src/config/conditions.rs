@@ -1,0 +1,94 @@
+//! Reads conditions, which rules and upstreams share.
+
+use http::Method;
+use http::header::AUTHORIZATION;
+
+use super::diagnostics::quoted;
+use super::yaml::Entry;
+use super::{Flaw, notation};
+use crate::request::{Field, Redaction, canonical_authorization, canonical_host, fingerprint};
+use crate::rules::{Condition, PathPattern, PathSet, Patterns, Repeats, Test, TextSet};
+
+pub fn read(entry: Entry, repeats: Repeats, redaction: &Redaction) -> Option<Condition> {
+    let alternatives = entry.one_or_more(|alternative| {
+        let fields = alternative.fields("fields with patterns, as in {method: POST, path: /login}")?;
+        let tests: Vec<_> = fields.into_iter().map(|field| test(field, redaction)).collect();
+        tests.into_iter().collect()
+    })?;
+    Some(Condition::new(alternatives, repeats))
+}
+
+fn test(entry: Entry, redaction: &Redaction) -> Option<Test> {
+    let field = notation::field(entry.name).map_err(|flaw| entry.reject_unknown(flaw.fix)).ok()?;
+    if matches!(field, Field::Param(_)) {
+        entry.reject("a path parameter can only be a key", "to test the segment, write it into the path pattern");
+        return None;
+    }
+    let is_secret = redaction.hides(&field);
+    if is_secret {
+        entry.conceal();
+    }
+
+    let mut shown = Vec::new();
+    let mut pattern = |item| {
+        let text = pattern_text(item)?;
+        shown.push(if is_secret && text != "*" { fingerprint(text.as_bytes()) } else { text.to_owned() });
+        Some(item)
+    };
+    let patterns = match &field {
+        Field::Ip => {
+            let networks = entry.one_or_more(|item| pattern(item)?.parse(notation::network))?;
+            Patterns::Addresses(networks.into_iter().collect())
+        }
+        Field::Path => Patterns::Paths(PathSet::new(entry.one_or_more(|item| pattern(item)?.parse(path))?.concat())),
+        _ => {
+            let mut texts = TextSet::default();
+            entry.one_or_more(|item| pattern(item)?.parse(|text| add_text(&mut texts, &field, text)))?;
+            Patterns::Texts(texts)
+        }
+    };
+    Some(Test { field, patterns, shown })
+}
+
+/// Other YAML tools would rewrite a bare `1.10` as `1.1`, so it is not trusted to be text.
+fn pattern_text(item: Entry<'_>) -> Option<&str> {
+    let is_fractional = |text: &str| text.contains(['.', 'e', 'E']) && text.parse::<f64>().is_ok();
+    if item.unquoted().is_some_and(is_fractional) {
+        let problem = format!("YAML reads {} in {} as a number", item.shown(), item.name.escape_debug());
+        return item.fail(problem, "put it in quotes");
+    }
+    item.text()
+}
+
+fn path(text: &str) -> Result<Vec<PathPattern>, Flaw> {
+    PathPattern::parse(text).map_err(|fault| Flaw::new(format!("invalid pattern {}", quoted(text)), fault))
+}
+
+/// Brings the pattern into the form in which requests give the field.
+fn add_text(texts: &mut TextSet, field: &Field, text: &str) -> Result<(), Flaw> {
+    let invalid = |fix| Err(Flaw::new(format!("invalid pattern {}", quoted(text)), fix));
+    match field {
+        Field::Host => {
+            let host = canonical_host(text);
+            let name = host.strip_prefix("*.").unwrap_or(&host);
+            let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.[]:".contains(&byte);
+            if text != "*" && (name.is_empty() || text.contains('/') || !name.bytes().all(is_allowed)) {
+                return invalid("write api.example.com or \"*.example.com\", in ASCII, with no scheme or path");
+            }
+            texts.insert(host.as_bytes());
+        }
+        Field::Method => {
+            let method = text.to_ascii_uppercase();
+            if method.contains('|') || method.parse::<Method>().is_err() {
+                return invalid("write one method, or a list such as [GET, POST]");
+            }
+            if method == "GET" {
+                texts.insert(b"HEAD");
+            }
+            texts.insert(method.as_bytes());
+        }
+        Field::Header(name) if name == AUTHORIZATION => texts.insert(&canonical_authorization(text.as_bytes())),
+        _ => texts.insert(text.as_bytes()),
+    }
+    Ok(())
+}

@@ -1,0 +1,66 @@
+//! One load, at start-up or on a change: all of it, or none.
+
+use std::path::Path;
+
+use super::diagnostics::Report;
+use super::rule_file::RuleReader;
+use super::{Diagnostics, Flaw, Inputs, Settings, Sources, settings_file};
+use crate::request::Field;
+use crate::rules::RuleSet;
+
+const BUILT_IN_RULES: &str = include_str!("../../rules/default.yaml");
+
+#[derive(Debug)]
+pub struct Loaded {
+    pub settings: Settings,
+    pub rules: RuleSet,
+    pub inputs: Inputs,
+    /// What is valid, but probably not what was meant.
+    pub warnings: Vec<String>,
+}
+
+/// Reads every file that `sources` leads to, and touches no network.
+pub fn load(sources: &Sources) -> Result<Loaded, Diagnostics> {
+    let (mut inputs, mut report) = (Inputs::default(), Report::default());
+    let jwt_secret = sources.jwt_secret.as_ref();
+    let mut settings = Settings { identity: settings_file::with_secret_alone(jwt_secret), ..Settings::default() };
+    let read_config = |path| settings_file::read(path, &mut settings, jwt_secret, &mut inputs, &mut report);
+    let configured_rules = sources.config.as_deref().and_then(read_config);
+    sources.override_file(&mut settings);
+    if sources.serving && settings.upstreams.is_empty() && report.total == 0 {
+        let fix = "add \"upstreams\" to the configuration, or pass --upstream URL";
+        report.add_unplaced(Flaw::new("there is no upstream to forward to", fix));
+    }
+
+    let mut reader = RuleReader::new(&settings.identity.redaction);
+    if let Some(rate) = sources.limit {
+        reader.add_default(rate);
+    }
+    match sources.rules.as_ref().or(configured_rules.as_ref()) {
+        Some(root) => read_rules(root, &mut reader, &mut inputs, &mut report),
+        None if sources.built_in_rules => reader.add_file("built-in", BUILT_IN_RULES.to_owned(), &mut report),
+        None => {}
+    }
+    if report.total > 0 {
+        return Err(Diagnostics { report, inputs });
+    }
+    let rules = reader.finish();
+    // Rules that are checked on their own may yet meet a configuration with keys.
+    let lacks_keys = settings.identity.jwt.is_none() && (sources.serving || sources.config.is_some());
+    let warnings = lacks_keys.then(|| unverifiable_claims(&rules)).flatten().into_iter().collect();
+    Ok(Loaded { settings, rules, inputs, warnings })
+}
+
+fn read_rules(root: &Path, reader: &mut RuleReader, inputs: &mut Inputs, report: &mut Report) {
+    for path in inputs.rule_files(root).map_err(|flaw| report.add_unplaced(flaw)).unwrap_or_default() {
+        match inputs.read_text(&path) {
+            Ok(text) => reader.add_file(&path.display().to_string(), text, report),
+            Err(flaw) => report.add_unplaced(flaw),
+        }
+    }
+}
+
+fn unverifiable_claims(rules: &RuleSet) -> Option<String> {
+    let rule = rules.rules().iter().find(|rule| rule.fields().any(|field| matches!(field, Field::Claim(_))))?;
+    Some(format!("rule {} reads a claim, but no request has claims until identity.jwt is set", rule.name))
+}

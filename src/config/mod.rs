@@ -1,0 +1,25 @@
+//! Flags, environment and files, turned into checked settings and rules, or into errors that say what to fix.
+
+mod conditions;
+mod diagnostics;
+mod inputs;
+mod load;
+mod notation;
+mod rate;
+mod rule_file;
+mod settings;
+mod settings_file;
+mod sources;
+mod yaml;
+
+pub use diagnostics::{Diagnostics, Flaw};
+pub use inputs::Inputs;
+pub use load::{Loaded, load};
+pub use notation::listen_address;
+pub use rate::Rate;
+pub use settings::{
+    AccessLogTarget, AdminSettings, Cors, HealthCheck, HostHeader, LimitHeaders, LogFormat, LogSettings, Protocol,
+    Secret, ServerUrl, Settings, Timeouts, UpstreamSettings,
+};
+pub use settings_file::MAX_WORKERS;
+pub use sources::Sources;

@@ -1,0 +1,90 @@
+//! The `N/W` of a limit.
+
+use std::str::FromStr;
+
+use super::Flaw;
+use super::diagnostics::{closest, quoted};
+use super::notation::{self, InvalidTime, LONGEST_TIME, TIME_UNITS};
+use crate::algorithm::Millis;
+
+pub const MAX_COUNT: u64 = 1_000_000_000_000;
+const SHORTEST_WINDOW: Millis = 10;
+const MONTH: [&str; 5] = ["month", "1month", "months", "mo", "1mo"];
+const FORM: &str = "write N/WINDOW, as in 100/minute, 10/5s or 5000 per day";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Rate {
+    pub count: u64,
+    pub period: Period,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Period {
+    Span(Millis),
+    Month,
+}
+
+impl FromStr for Rate {
+    type Err = Flaw;
+
+    fn from_str(written: &str) -> Result<Self, Flaw> {
+        let invalid = |fix: String| Flaw::new(format!("invalid rate {}", quoted(written)), fix);
+        let text = notation::squeezed(written);
+        let (count, window) =
+            text.split_once('/').or_else(|| text.split_once("per")).ok_or_else(|| invalid(FORM.into()))?;
+        let period = match notation::length_of_time(window) {
+            _ if MONTH.contains(&window) => Period::Month,
+            Ok(length @ SHORTEST_WINDOW..=LONGEST_TIME) => Period::Span(length),
+            Ok(_) => return Err(invalid("a window is 10 ms to 366 days long".into())),
+            Err(InvalidTime::Unit(unit)) => return Err(unknown_unit(count, window, unit)),
+            Err(InvalidTime::Form) => return Err(invalid(FORM.into())),
+        };
+        match notation::whole_number(count) {
+            Some(count @ 1..=MAX_COUNT) => Ok(Self { count, period }),
+            Some(0) => Err(invalid("to refuse every request, use \"action: block\" instead of a limit".into())),
+            Some(_) => Err(invalid(format!("the most is {MAX_COUNT}"))),
+            None => Err(invalid(match respelled(count, window, period) {
+                Some(rate) => format!("did you mean {}?", quoted(&rate)),
+                None => FORM.into(),
+            })),
+        }
+    }
+}
+
+fn unknown_unit(count: &str, window: &str, unit: &str) -> Flaw {
+    let units = TIME_UNITS.iter().map(|(names, _)| names[0]).chain(["month"]);
+    let fix = match closest(unit, units) {
+        Some("month") if window != unit => "a month comes only singly; for longer, use days, as in 90d".to_owned(),
+        Some(known) => format!("did you mean {}?", quoted(&format!("{count}/{}", window.replace(unit, known)))),
+        None => "the units are ms, second, minute, hour, day, week and month".to_owned(),
+    };
+    Flaw::new(format!("unknown unit {}", quoted(unit)), fix)
+}
+
+/// Our way to say what others write as `10r/s`, `1,000/h`, `10k/d` or `0.5/s`.
+fn respelled(count: &str, window: &str, period: Period) -> Option<String> {
+    let (number, suffix) = count.split_at(count.find(char::is_alphabetic).unwrap_or(count.len()));
+    let factor = match suffix {
+        "" | "r" | "req" | "reqs" | "request" | "requests" => 1,
+        "k" => 1_000,
+        _ => return None,
+    };
+    // Three digits after a comma are thousands; others are decimals.
+    let groups_thousands = number.split(',').skip(1).all(|group| group.len() == 3);
+    let (count, scale) = notation::fraction(&number.replace(',', if groups_thousands { "" } else { "." }))?;
+    let count = count.checked_mul(factor).filter(|&count| count > 0)?;
+    let shared = greatest_common_divisor(count, scale);
+    match (count / shared, scale / shared, period) {
+        (count, 1, _) => Some(format!("{count}/{window}")),
+        (count, windows, Period::Span(length)) => {
+            let length = length.checked_mul(windows)?;
+            let (names, unit) = TIME_UNITS.iter().rfind(|(_, unit)| length.is_multiple_of(*unit))?;
+            Some(format!("{count}/{}{}", length / unit, names[2]))
+        }
+        (_, _, Period::Month) => None,
+    }
+}
+
+fn greatest_common_divisor(a: u64, b: u64) -> u64 {
+    if b == 0 { a } else { greatest_common_divisor(b, a % b) }
+}

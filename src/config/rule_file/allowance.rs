@@ -1,0 +1,190 @@
+//! Reads how much a rule allows, and how that is counted.
+
+use std::time::Duration;
+
+use jiff::tz::TimeZone;
+
+use crate::algorithm::{Algorithm, CalendarUnit, DAY, Limit, WEEK, Window};
+use crate::config::diagnostics::{closest, quoted};
+use crate::config::rate::{MAX_COUNT, Period};
+use crate::config::yaml::{Entry, Record};
+use crate::config::{Flaw, Rate};
+use crate::store::Allowance;
+
+const MAX_LOGGED: u64 = 100_000;
+const LONGEST_QUEUE: Duration = Duration::from_secs(300);
+
+const ALGORITHMS: [Algorithm; 6] = [
+    Algorithm::TokenBucket,
+    Algorithm::LeakyBucket,
+    Algorithm::FixedWindow,
+    Algorithm::SlidingWindowLog,
+    Algorithm::SlidingWindowCounter,
+    Algorithm::SlidingWindowRing { slots: 60 },
+];
+
+/// Fields that only one algorithm takes.
+const PARAMETERS: [(&str, &str); 4] = [
+    ("burst", "token_bucket"),
+    ("queue", "leaky_bucket"),
+    ("slots", "sliding_window_ring"),
+    ("timezone", "fixed_window"),
+];
+
+/// What a rule settles for all of its tiers.
+pub enum Counting {
+    Concurrency,
+    Rate {
+        /// Absent: the default for each tier's window.
+        algorithm: Option<Algorithm>,
+        zone: TimeZone,
+        queue: Option<u64>,
+    },
+}
+
+/// A rate with every default.
+pub fn plain(rate: Rate) -> Allowance {
+    let algorithm = default_algorithm(rate);
+    let window = window(algorithm, rate.period, &TimeZone::UTC);
+    Allowance::Rate(Limit { algorithm, window, rate: rate.count, capacity: rate.count })
+}
+
+impl Counting {
+    pub fn read(rule: &Record, overrides: &[Record]) -> Option<Self> {
+        let counting = match (rule.get("limit"), rule.get("concurrency")) {
+            (Some(_), _) => Self::read_rate(rule, overrides)?,
+            (None, Some(_)) => {
+                let unused = ["algorithm", "slots", "timezone", "ban"];
+                rule.forbid(&unused, "with concurrency", "remove it; a rate is a rule of its own");
+                Self::Concurrency
+            }
+            (None, None) => {
+                return rule.lacks("limit", "add \"limit: 100/minute\", \"concurrency: 10\" or \"action: block\"");
+            }
+        };
+        if let Some(context) = counting.rules_out_late_charges() {
+            rule.forbid(&["count_status"], context, "remove it, or count with another algorithm");
+        }
+        Some(counting)
+    }
+
+    fn read_rate(rule: &Record, overrides: &[Record]) -> Option<Self> {
+        let period = |tier: &Record| Some(tier.get("limit")?.scalar()?.parse::<Rate>().ok()?.period);
+        let implied = rule.get("timezone").is_some() || period(rule) == Some(Period::Month);
+        let mut algorithm = match rule.get("algorithm") {
+            Some(entry) => match entry.choice(&ALGORITHMS.map(|algorithm| (algorithm.name(), algorithm))) {
+                // The limit is still worth checking.
+                None => return rule.read("limit", |entry| entry.parse(str::parse::<Rate>)).and(None),
+                chosen => chosen,
+            },
+            None => implied.then_some(Algorithm::FixedWindow),
+        };
+        if let Some(Algorithm::SlidingWindowRing { slots }) = &mut algorithm {
+            rule.update("slots", slots, |entry| entry.number(2..=3_600));
+        }
+        let queue = match algorithm {
+            Some(Algorithm::LeakyBucket) => rule.require("queue", "20").and_then(queue),
+            _ => None,
+        };
+        let zone = rule.read("timezone", |entry| entry.parse(time_zone)).unwrap_or(TimeZone::UTC);
+        let has_calendar = |tier| period(tier).and_then(calendar_unit).is_some();
+        if period(rule).is_some() && !overrides.iter().chain([rule]).any(has_calendar) {
+            rule.forbid(&["timezone"], "with this window", "only a day, a week or a month follows the calendar");
+        }
+        Some(Self::Rate { algorithm, zone, queue })
+    }
+
+    /// Says so if a charge can't wait for the response.
+    pub fn rules_out_late_charges(&self) -> Option<&'static str> {
+        match self {
+            Self::Concurrency => Some("with concurrency"),
+            Self::Rate { algorithm: Some(Algorithm::LeakyBucket), .. } => Some("with leaky_bucket"),
+            Self::Rate { .. } => None,
+        }
+    }
+
+    /// `tier` is the rule, or an override that sets a limit.
+    pub fn allowance(&self, tier: &Record) -> Option<Allowance> {
+        let Self::Rate { algorithm, zone, queue: rule_queue } = self else {
+            tier.forbid(&["limit", "burst", "queue"], "in a rule with concurrency", "a rate is a rule of its own");
+            return Some(Allowance::Concurrency(tier.get("concurrency")?.number(1..=MAX_COUNT)?));
+        };
+        tier.forbid(&["concurrency"], "in a rule with a limit", "one rule is one limit; make it a rule of its own");
+        let limit = tier.get("limit")?;
+        if limit.text()?.eq_ignore_ascii_case("unlimited") {
+            return limit
+                .fail("only an override can be unlimited", "use \"action: exempt\", or narrow the rule's match");
+        }
+        let rate: Rate = limit.parse(str::parse)?;
+        let algorithm = algorithm.unwrap_or(default_algorithm(rate));
+        for (field, owner) in PARAMETERS.into_iter().filter(|(_, owner)| *owner != algorithm.name()) {
+            let fix = format!("remove it, or use \"algorithm: {owner}\"");
+            tier.forbid(&[field], &format!("with {}", algorithm.name()), &fix);
+        }
+        if rate.period == Period::Month && algorithm != Algorithm::FixedWindow {
+            let problem = format!("{} can't count by the month", algorithm.name());
+            return limit.fail(problem, format!("use \"algorithm: fixed_window\", or \"{}/30d\"", rate.count));
+        }
+        let window = window(algorithm, rate.period, zone);
+        let capacity = match algorithm {
+            Algorithm::TokenBucket => tier.get("burst").map_or(Some(rate.count), |it| it.number(1..=MAX_COUNT))?,
+            Algorithm::LeakyBucket => {
+                let places = tier.get("queue").map_or(*rule_queue, queue)?;
+                check_wait(tier.get("queue").unwrap_or(limit), places, rate.count, &window)?;
+                places + 1
+            }
+            Algorithm::SlidingWindowLog if rate.count > MAX_LOGGED => {
+                let problem = format!("sliding_window_log counts at most {MAX_LOGGED} per window, not {}", rate.count);
+                return limit.fail(problem, "use \"algorithm: sliding_window_ring\", whose memory is constant");
+            }
+            _ => rate.count,
+        };
+        Some(Allowance::Rate(Limit { algorithm, window, rate: rate.count, capacity }))
+    }
+}
+
+fn default_algorithm(rate: Rate) -> Algorithm {
+    if rate.period == Period::Month { Algorithm::FixedWindow } else { Algorithm::TokenBucket }
+}
+
+fn calendar_unit(period: Period) -> Option<CalendarUnit> {
+    match period {
+        Period::Span(DAY) => Some(CalendarUnit::Day),
+        Period::Span(WEEK) => Some(CalendarUnit::Week),
+        Period::Span(_) => None,
+        Period::Month => Some(CalendarUnit::Month),
+    }
+}
+
+fn window(algorithm: Algorithm, period: Period, zone: &TimeZone) -> Window {
+    match (period, calendar_unit(period)) {
+        (_, Some(unit)) if algorithm == Algorithm::FixedWindow => Window::Calendar(unit, zone.clone()),
+        (Period::Span(length), _) => Window::Span(length),
+        (Period::Month, _) => Window::Calendar(CalendarUnit::Month, zone.clone()),
+    }
+}
+
+fn queue(entry: Entry) -> Option<u64> {
+    entry.number(0..=MAX_COUNT)
+}
+
+fn check_wait(entry: Entry, places: u64, rate: u64, window: &Window) -> Option<()> {
+    let most = LONGEST_QUEUE.as_millis() * u128::from(rate) / u128::from(window.length());
+    if u128::from(places) <= most {
+        return Some(());
+    }
+    let problem = format!("a queue of {places} takes longer than 5 minutes to drain at {rate} per {window}");
+    entry.fail(problem, format!("use \"queue: {most}\" or less, or raise the limit"))
+}
+
+fn time_zone(name: &str) -> Result<TimeZone, Flaw> {
+    TimeZone::get(name).ok().filter(|zone| !zone.is_unknown()).ok_or_else(|| {
+        let zones: Vec<_> = jiff::tz::db().available().map(|zone| zone.as_str().to_lowercase()).collect();
+        let near = closest(name, zones.iter().map(String::as_str)).and_then(|near| TimeZone::get(near).ok());
+        let fix = match near.as_ref().and_then(TimeZone::iana_name) {
+            Some(zone) => format!("did you mean {zone:?}?"),
+            None => "use an IANA name, such as Europe/Berlin, from this system's tzdata".to_owned(),
+        };
+        Flaw::new(format!("unknown time zone {}", quoted(name)), fix)
+    })
+}

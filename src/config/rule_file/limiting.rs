@@ -1,0 +1,168 @@
+//! Reads the parts of a rule that limits: key, costs, terms and overrides.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::allowance::Counting;
+use crate::config::diagnostics::{closest, quoted};
+use crate::config::rate::MAX_COUNT;
+use crate::config::settings_file::ON_FAILURE;
+use crate::config::yaml::{Entry, Record};
+use crate::config::{Flaw, conditions, notation};
+use crate::request::{Field, Redaction};
+use crate::rules::{Condition, Cost, IfMissing, Key, Limiting, Override, Repeats, Tier};
+use crate::store::{Allowance, Meter, Terms};
+
+pub const FIELDS: [&str; 14] = [
+    "key",
+    "if_missing",
+    "limit",
+    "algorithm",
+    "burst",
+    "queue",
+    "slots",
+    "timezone",
+    "concurrency",
+    "overrides",
+    "cost",
+    "count_status",
+    "ban",
+    "on_failure",
+];
+const OVERRIDE_FIELDS: [&str; 6] = ["when", "limit", "burst", "queue", "concurrency", "cost"];
+const IF_MISSING: [(&str, IfMissing); 3] =
+    [("ip", IfMissing::Ip), ("skip", IfMissing::Skip), ("deny", IfMissing::Deny)];
+
+/// `matching` is absent if it was faulty.
+pub fn read(
+    rule: &Record,
+    name: &str,
+    shadow: bool,
+    matching: Option<&Condition>,
+    redaction: &Redaction,
+) -> Option<Limiting> {
+    let fields = rule.get("key").map_or(Some(vec![Field::Ip]), |entry| key_fields(entry, matching));
+    let if_missing = rule.read("if_missing", |entry| entry.choice(&IF_MISSING)).unwrap_or(IfMissing::Ip);
+    let overrides =
+        rule.read("overrides", |list| list.each(|entry| entry.record(&OVERRIDE_FIELDS))).unwrap_or_default();
+    let terms = Terms {
+        count_status: rule.read("count_status", |list| list.one_or_more(|it| it.parse(statuses))).unwrap_or_default(),
+        response_costs: overrides.iter().chain([rule]).any(|tier| tier.get("cost").is_some_and(Entry::is_map)),
+        ban: rule.read("ban", |entry| entry.duration(Duration::from_millis(10))?.as_millis().try_into().ok()),
+        shadow,
+        on_failure: rule.read("on_failure", |entry| entry.choice(&ON_FAILURE)),
+    };
+
+    let counting = Counting::read(rule, &overrides);
+    let tiers = TierReader { counting, name, terms, redaction };
+    let meter = tiers.meter(rule);
+    let cost = rule.get("cost").map_or(Some(Cost::default()), |entry| tiers.cost(entry, meter.as_deref()));
+    let overrides: Vec<_> =
+        overrides.iter().map(|it| tiers.read_override(it, meter.as_deref(), cost.as_ref())).collect();
+    let overrides = overrides.into_iter().collect::<Option<_>>()?;
+    Some(Limiting { key: Key::new(fields?, if_missing), meter: meter?, cost: cost?, overrides })
+}
+
+/// What a rule and its overrides have in common.
+struct TierReader<'a> {
+    /// Absent if it was faulty.
+    counting: Option<Counting>,
+    name: &'a str,
+    terms: Terms,
+    redaction: &'a Redaction,
+}
+
+impl TierReader<'_> {
+    fn meter(&self, tier: &Record) -> Option<Arc<Meter>> {
+        Some(Arc::new(Meter::new(self.name, self.counting.as_ref()?.allowance(tier)?, self.terms.clone())))
+    }
+
+    fn read_override(&self, record: &Record, rule_meter: Option<&Meter>, rule_cost: Option<&Cost>) -> Option<Override> {
+        let when = record.require("when", "{claim.plan: pro}");
+        let when = when.and_then(|entry| conditions::read(entry, Repeats::All, self.redaction));
+        let (limit, cost) = (record.get("limit").or(record.get("concurrency")), record.get("cost"));
+        let tier = match limit {
+            None if cost.is_none() => {
+                return record.lacks("limit, concurrency or cost", "an override sets one of them");
+            }
+            None => {
+                record.forbid(&["burst", "queue"], "without a limit", "give the override its own limit too");
+                None
+            }
+            Some(limit) if limit.name == "limit" && limit.text()?.eq_ignore_ascii_case("unlimited") => {
+                record.forbid(&["burst", "queue", "concurrency", "cost"], "with \"limit: unlimited\"", "remove it");
+                Some(Tier::Unlimited)
+            }
+            Some(_) => Some(Tier::Metered(self.meter(record)?)),
+        };
+        let meter = if let Some(Tier::Metered(meter)) = &tier { Some(&**meter) } else { None };
+        let cost = match cost {
+            Some(entry) => Some(self.cost(entry, meter.or(rule_meter))?),
+            None => {
+                check_fit(limit?, rule_cost?, meter)?;
+                None
+            }
+        };
+        Some(Override { when: when?, tier, cost })
+    }
+
+    fn cost(&self, entry: Entry, meter: Option<&Meter>) -> Option<Cost> {
+        let cost = if entry.is_map() {
+            let record = entry.record(&["response_header", "default"])?;
+            let header = record.require("response_header", "x-cost").and_then(|it| it.parse(notation::header_name));
+            let units = record.require("default", "1").and_then(|entry| entry.number(1..=MAX_COUNT));
+            if let Some(context) = self.counting.as_ref().and_then(Counting::rules_out_late_charges) {
+                return entry.fail(format!("a cost from the response has no use {context}"), "give a fixed cost");
+            }
+            Cost { units: units?, header: Some(Arc::new(header?)) }
+        } else {
+            Cost { units: entry.number(1..=MAX_COUNT)?, header: None }
+        };
+        check_fit(entry, &cost, meter)?;
+        Some(cost)
+    }
+}
+
+fn check_fit(entry: Entry, cost: &Cost, meter: Option<&Meter>) -> Option<()> {
+    match meter.map(|meter| &meter.allowance).map(Allowance::capacity) {
+        Some(capacity) if cost.units > capacity => entry.fail(
+            format!("a cost of {} is above the capacity of {capacity}", cost.units),
+            "lower the cost, or raise the limit, burst or queue",
+        ),
+        _ => Some(()),
+    }
+}
+
+/// None for `global`.
+fn key_fields(entry: Entry, matching: Option<&Condition>) -> Option<Vec<Field>> {
+    let fields = entry.one_or_more(|item| item.parse(|text| key_field(text, matching)))?;
+    let distinct: foldhash::HashSet<_> = fields.iter().collect();
+    if distinct.len() < fields.len() {
+        return entry.fail("key names a field twice", "name each once");
+    }
+    if fields.len() > 1 && fields.contains(&None) {
+        return entry.fail("global can't be combined with fields", "remove \"global\" to count by the others");
+    }
+    Some(fields.into_iter().flatten().collect())
+}
+
+fn key_field(text: &str, matching: Option<&Condition>) -> Result<Option<Field>, Flaw> {
+    match notation::field(text) {
+        Ok(Field::Param(name)) if matching.is_some_and(|matching| !matching.always_captures(&name)) => {
+            let fix = format!("every path pattern in the rule's match needs a {{{}}} segment", name.escape_debug());
+            Err(Flaw::new(format!("unknown parameter {}", quoted(text)), fix))
+        }
+        Err(_) if text == "global" => Ok(None),
+        Err(flaw) if closest(text, ["global"]).is_some() => Err(Flaw::new(flaw.problem, "did you mean \"global\"?")),
+        field => field.map(Some),
+    }
+}
+
+fn statuses(text: &str) -> Result<RangeInclusive<u16>, Flaw> {
+    match (text.parse(), text.to_ascii_lowercase().strip_suffix("xx").map(str::parse::<u16>)) {
+        (Ok(status @ 100..600), _) => Ok(status..=status),
+        (_, Some(Ok(class @ 1..=5))) => Ok(class * 100..=class * 100 + 99),
+        _ => Err(Flaw::new(format!("invalid status {}", quoted(text)), "write a status or a class, as in [401, 5xx]")),
+    }
+}

@@ -1,0 +1,77 @@
+//! Reads the certificates and keys that the configuration names.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rustls::RootCertStore;
+use rustls::crypto::aws_lc_rs;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::sign::CertifiedKey;
+
+use crate::config::Inputs;
+use crate::config::yaml::Entry;
+
+pub struct NamedFiles<'a> {
+    /// The configuration's folder, which paths are relative to.
+    pub folder: &'a Path,
+    pub inputs: &'a mut Inputs,
+}
+
+impl NamedFiles<'_> {
+    pub fn path(&self, entry: Entry) -> Option<PathBuf> {
+        match entry.text()? {
+            "" => entry.expected("a path"),
+            text if text.contains("-----BEGIN") || text.contains('\n') => {
+                entry.conceal();
+                entry.expected("the path of a file, not its contents")
+            }
+            path => Some(self.folder.join(path)),
+        }
+    }
+
+    /// Parses the file that `entry` names.
+    pub fn read<T, E: ToString>(&mut self, entry: Entry, parse: impl FnOnce(&str) -> Result<T, E>) -> Option<T> {
+        let path = self.path(entry)?;
+        match self.inputs.read_text(&path).map(|text| parse(&text)) {
+            Ok(Ok(value)) => Some(value),
+            Ok(Err(fault)) => entry.fail(format!("can't use {} as {}", path.display(), entry.name), fault),
+            Err(flaw) => entry.fail(flaw.problem, flaw.fix),
+        }
+    }
+
+    pub fn roots(&mut self, entry: Entry) -> Option<Vec<CertificateDer<'static>>> {
+        self.read(entry, |pem| {
+            let roots = certificates(pem)?;
+            let (_, unusable) = RootCertStore::empty().add_parsable_certificates(roots.iter().cloned());
+            if unusable > 0 { Err("one of its certificates is damaged") } else { Ok(roots) }
+        })
+    }
+
+    pub fn certified_key(&mut self, entry: Entry) -> Option<Arc<CertifiedKey>> {
+        let section = entry.section(&["cert", "key"])?;
+        let chain = section.require("cert", "chain.pem").and_then(|entry| self.read(entry, certificates));
+        let key_entry = section.require("key", "key.pem")?;
+        let key = self.read(key_entry, private_key)?;
+        match CertifiedKey::from_der(chain?, key, &aws_lc_rs::default_provider()) {
+            Ok(certified) => Some(Arc::new(certified)),
+            Err(rustls::Error::InconsistentKeys(_)) => key_entry.fail(
+                "the key does not belong to the certificate",
+                "the server's own certificate comes first in the chain",
+            ),
+            Err(error) => entry.fail("can't use this certificate and key", error),
+        }
+    }
+}
+
+fn certificates(pem: &str) -> Result<Vec<CertificateDer<'static>>, &'static str> {
+    match CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<Vec<_>, _>>() {
+        Ok(certificates) if !certificates.is_empty() => Ok(certificates),
+        _ => Err("expected whole PEM certificates, each starting with -----BEGIN CERTIFICATE-----"),
+    }
+}
+
+/// The parser's own errors may quote the key.
+fn private_key(pem: &str) -> Result<PrivateKeyDer<'static>, &'static str> {
+    PrivateKeyDer::from_pem_slice(pem.as_bytes()).map_err(|_| "expected a whole PEM private key, with no passphrase")
+}

@@ -1,0 +1,55 @@
+//! Reads `upstreams`.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use super::NamedFiles;
+use crate::config::diagnostics::quoted;
+use crate::config::yaml::{Entry, Record};
+use crate::config::{Flaw, HealthCheck, HostHeader, Protocol, UpstreamSettings, conditions, notation};
+use crate::request::Redaction;
+use crate::rules::Repeats;
+
+const FIELDS: [&str; 8] = ["name", "match", "servers", "protocol", "host_header", "ca", "health", "timeouts"];
+const PROTOCOLS: [(&str, Protocol); 3] =
+    [("auto", Protocol::Auto), ("http1", Protocol::Http1), ("http2", Protocol::Http2)];
+const HOST_HEADERS: [(&str, HostHeader); 2] = [("client", HostHeader::Client), ("server", HostHeader::Server)];
+
+pub fn read(list: Entry, redaction: &Redaction, files: &mut NamedFiles) -> Option<Vec<UpstreamSettings>> {
+    let mut names = HashSet::new();
+    list.each(|entry| {
+        let record = entry.record(&FIELDS)?;
+        let name = record.require("name", "api").and_then(|entry| match entry.parse(notation::name)? {
+            name if names.insert(name) => Some(name),
+            name => entry.fail(format!("duplicate upstream name {}", quoted(name)), "rename one"),
+        });
+        let servers = record.require("servers", "[http://127.0.0.1:3000]");
+        let servers = servers.and_then(|list| list.one_or_more(|entry| entry.parse(str::parse)));
+        let mut upstream = UpstreamSettings::new(name.unwrap_or_default(), servers.unwrap_or_default());
+        read_options(&record, &mut upstream, redaction, files);
+        Some(upstream)
+    })
+}
+
+fn read_options(record: &Record, upstream: &mut UpstreamSettings, redaction: &Redaction, files: &mut NamedFiles) {
+    record.update("match", &mut upstream.condition, |entry| conditions::read(entry, Repeats::Any, redaction));
+    record.update("protocol", &mut upstream.protocol, |entry| entry.choice(&PROTOCOLS));
+    record.update("host_header", &mut upstream.host_header, |entry| entry.choice(&HOST_HEADERS));
+    upstream.ca = record.read("ca", |entry| files.roots(entry));
+    upstream.health = record.read("health", health_check);
+    if let Some(timeouts) = record.read("timeouts", |entry| entry.section(&["connect", "response"])) {
+        let timeout = |entry: Entry| entry.duration(Duration::from_millis(1));
+        timeouts.update("connect", &mut upstream.timeouts.connect, timeout);
+        timeouts.update("response", &mut upstream.timeouts.response, timeout);
+    }
+}
+
+fn health_check(entry: Entry) -> Option<HealthCheck> {
+    let section = entry.section(&["path", "every"])?;
+    let every = section.read("every", |entry| entry.duration(Duration::from_millis(10)));
+    let path = section.require("path", "/healthz")?.parse(|text| {
+        let path = text.parse().ok().filter(|_| text.starts_with('/'));
+        path.ok_or_else(|| Flaw::new(format!("invalid target {}", quoted(text)), "write a path, as in /healthz"))
+    })?;
+    Some(HealthCheck { path, every: every.unwrap_or(Duration::from_secs(5)) })
+}

@@ -1,0 +1,234 @@
+//! Typed reading of the tree.
+//!
+//! A reader that finds a fault reports it to the file and returns `None`, and its caller goes on with the other
+//! fields, so that one run finds every fault. What is read from a file with faults is thrown away.
+
+use std::ops::RangeInclusive;
+use std::slice;
+use std::time::Duration;
+
+use foldhash::HashMap;
+
+use super::File;
+use super::tree::{Node, Value};
+use crate::config::diagnostics::{quoted, suggestion};
+use crate::config::{Flaw, notation};
+
+const HIDDEN: &str = "(hidden)";
+
+/// A value, and the field that it belongs to.
+#[derive(Clone, Copy)]
+pub struct Entry<'a> {
+    pub name: &'a str,
+    pub file: &'a File,
+    key: &'a Node,
+    node: &'a Node,
+}
+
+impl<'a> Entry<'a> {
+    pub(super) fn root(file: &'a File, node: &'a Node) -> Self {
+        Self { name: "the file", file, key: node, node }
+    }
+
+    pub fn line(self) -> usize {
+        self.node.span.start.line
+    }
+
+    /// Reports a fault in the value.
+    pub fn fail<T>(self, problem: impl Into<String>, fix: impl ToString) -> Option<T> {
+        let at = if self.is_null() { self.key } else { self.node };
+        self.file.report(at.span, Flaw::new(problem, fix));
+        None
+    }
+
+    /// Reports that the field should not be there.
+    pub fn reject(self, problem: impl Into<String>, fix: impl ToString) {
+        self.file.report(self.key.span, Flaw::new(problem, fix));
+    }
+
+    /// Reports a field that nobody knows. Its value may be a secret under a misspelt name.
+    pub fn reject_unknown(self, fix: impl ToString) {
+        self.conceal();
+        match self.name.split_once([':', '=', ' ']).filter(|_| self.is_null()) {
+            Some((name, _)) => {
+                self.file.conceal(self.key);
+                self.reject(
+                    format!("no \": \" after {}", quoted(name)),
+                    "a field is written name: value, with a space",
+                );
+            }
+            None => self.reject(format!("unknown field {}", quoted(self.name)), fix),
+        }
+    }
+
+    /// Keeps the value out of every message.
+    pub fn conceal(self) {
+        self.file.conceal(self.node);
+    }
+
+    pub fn is_null(self) -> bool {
+        matches!(self.node.value, Value::Null)
+    }
+
+    pub fn is_map(self) -> bool {
+        matches!(self.node.value, Value::Map(_))
+    }
+
+    pub fn is_list(self) -> bool {
+        matches!(self.node.value, Value::List(_))
+    }
+
+    /// A look at the text that reports nothing.
+    pub fn scalar(self) -> Option<&'a str> {
+        self.node.text()
+    }
+
+    /// The text of a scalar without quotes, which YAML may take for a number.
+    pub fn unquoted(self) -> Option<&'a str> {
+        if let Value::Scalar { text, quoted: false } = &self.node.value { Some(text) } else { None }
+    }
+
+    /// The value, as a message may show it.
+    pub fn shown(self) -> String {
+        match &self.node.value {
+            Value::Null => "nothing".to_owned(),
+            Value::Scalar { .. } if self.file.conceals(self.node) => HIDDEN.to_owned(),
+            Value::Scalar { text, .. } => quoted(text),
+            Value::List(_) => "a list".to_owned(),
+            Value::Map(_) => "a map".to_owned(),
+        }
+    }
+
+    pub fn expected<T>(self, what: &str) -> Option<T> {
+        self.fail(format!("found {} in {}", self.shown(), self.name.escape_debug()), format!("expected {what}"))
+    }
+
+    pub fn text(self) -> Option<&'a str> {
+        if self.unquoted().is_some_and(|text| text.starts_with(['“', '‘', '„'])) {
+            return self.fail(format!("typographic quotes in {}", self.name.escape_debug()), "use straight ones: \"");
+        }
+        self.node.text().or_else(|| self.expected("one value; put text with brackets or braces in quotes"))
+    }
+
+    pub fn parse<T>(self, parse: impl FnOnce(&'a str) -> Result<T, Flaw>) -> Option<T> {
+        let text = self.text()?;
+        parse(text).map(Some).unwrap_or_else(|Flaw { problem, fix }| {
+            self.fail(format!("{} in {}", problem.replace(&quoted(text), &self.shown()), self.name.escape_debug()), fix)
+        })
+    }
+
+    pub fn number<T: TryFrom<u64>>(self, range: RangeInclusive<u64>) -> Option<T> {
+        let number = self.node.text().and_then(notation::whole_number).filter(|number| range.contains(number));
+        let number = number.and_then(|number| number.try_into().ok());
+        number.or_else(|| self.expected(&format!("a whole number from {} to {}", range.start(), range.end())))
+    }
+
+    pub fn boolean(self) -> Option<bool> {
+        let value = self.node.text().and_then(|text| text.to_ascii_lowercase().parse().ok());
+        value.or_else(|| self.expected("true or false"))
+    }
+
+    /// At least `least`, and at most 366 days.
+    pub fn duration(self, least: Duration) -> Option<Duration> {
+        let duration = Duration::from_millis(self.parse(notation::duration)?);
+        if duration < least { self.expected(&format!("at least {least:?}")) } else { Some(duration) }
+    }
+
+    pub fn choice<T: Copy>(self, choices: &[(&str, T)]) -> Option<T> {
+        self.parse(|text| match choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text)) {
+            Some((_, choice)) => Ok(*choice),
+            None => {
+                let names: Vec<_> = choices.iter().map(|(name, _)| *name).collect();
+                Err(Flaw::new(format!("unknown value {}", quoted(text)), suggestion(text, &names)))
+            }
+        })
+    }
+
+    /// Reads each item of a list, or a lone value as a list of one.
+    pub fn each<T>(self, read: impl FnMut(Self) -> Option<T>) -> Option<Vec<T>> {
+        let nodes = if let Value::List(nodes) = &self.node.value { nodes } else { slice::from_ref(self.node) };
+        // In two steps, so that a fault does not end the reading.
+        let items: Vec<_> = nodes.iter().map(|node| Self { node, ..self }).map(read).collect();
+        items.into_iter().collect()
+    }
+
+    /// As [`Self::each`], where an empty list would make no sense.
+    pub fn one_or_more<T>(self, read: impl FnMut(Self) -> Option<T>) -> Option<Vec<T>> {
+        match self.each(read)? {
+            items if items.is_empty() => {
+                self.fail(format!("{} is an empty list", self.name.escape_debug()), "add an item")
+            }
+            items => Some(items),
+        }
+    }
+
+    /// The fields of a map, each once.
+    pub fn fields(self, expected: &str) -> Option<Vec<Self>> {
+        let Value::Map(pairs) = &self.node.value else { return self.expected(expected) };
+        let mut lines = HashMap::default();
+        let fields = pairs.iter().filter_map(|(key, node)| {
+            let name = key.text().or_else(|| Self { node: key, ..self }.expected("the name of a field"))?;
+            let field = Self { name, key, node, ..self };
+            let Some(first) = lines.insert(name, key.span.start.line) else { return Some(field) };
+            let fix = format!("it is also on line {first}; keep one, or start a new list item with \"-\"");
+            field.reject(format!("duplicate key {}", quoted(name)), fix);
+            None
+        });
+        Some(fields.collect())
+    }
+
+    /// A map with some of the `known` fields. At the top of a file, `x-` fields are free to hold anchors.
+    pub fn record(self, known: &[&str]) -> Option<Record<'a>> {
+        let is_top = std::ptr::eq(self.key, self.node);
+        let mut fields = self.fields(&format!("a map with fields such as \"{}:\"", known.first().unwrap_or(&"")))?;
+        fields.retain(|field| !(is_top && field.name.starts_with("x-")));
+        let unknown = fields.extract_if(.., |field| !known.contains(&field.name));
+        let has_unknown = unknown.inspect(|field| field.reject_unknown(suggestion(field.name, known))).count() > 0;
+        Some(Record { whole: self, fields, has_unknown })
+    }
+
+    /// As [`Self::record`], for a part of the configuration whose lines may all be commented out.
+    pub fn section(self, known: &[&str]) -> Option<Record<'a>> {
+        if self.is_null() { None } else { self.record(known) }
+    }
+}
+
+/// A map whose fields are all known.
+pub struct Record<'a> {
+    pub whole: Entry<'a>,
+    fields: Vec<Entry<'a>>,
+    has_unknown: bool,
+}
+
+impl<'a> Record<'a> {
+    pub fn get(&self, name: &str) -> Option<Entry<'a>> {
+        self.fields.iter().find(|field| field.name == name).copied()
+    }
+
+    pub fn read<T>(&self, name: &str, read: impl FnOnce(Entry<'a>) -> Option<T>) -> Option<T> {
+        self.get(name).and_then(read)
+    }
+
+    /// Replaces a default, if the field is there.
+    pub fn update<T>(&self, name: &str, target: &mut T, read: impl FnOnce(Entry<'a>) -> Option<T>) {
+        if let Some(value) = self.read(name, read) {
+            *target = value;
+        }
+    }
+
+    pub fn require(&self, name: &str, example: &str) -> Option<Entry<'a>> {
+        self.get(name).or_else(|| self.lacks(name, &format!("add it, as in \"{name}: {example}\"")))
+    }
+
+    /// Stays silent beside an unknown field, which is probably the missing one, misspelt.
+    pub fn lacks<T>(&self, what: &str, fix: &str) -> Option<T> {
+        if self.has_unknown { None } else { self.whole.fail(format!("{what} is missing"), fix) }
+    }
+
+    /// Rejects those of `names` that are there.
+    pub fn forbid(&self, names: &[&str], context: &str, fix: &str) {
+        for field in names.iter().filter_map(|name| self.get(name)) {
+            field.reject(format!("{} has no use {context}", field.name), fix);
+        }
+    }
+}

@@ -1,0 +1,9 @@
+//! YAML as a tree that remembers where each value was written, so that every error can point at its cause.
+
+mod entry;
+mod file;
+mod syntax;
+mod tree;
+
+pub use entry::{Entry, Record};
+pub use file::File;

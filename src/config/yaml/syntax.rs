@@ -1,0 +1,68 @@
+//! Turns the parser's complaints into advice, for the mistakes that people make in these files.
+
+use saphyr_parser::ScanError;
+
+use super::tree::{Position, Span, too_deep};
+use crate::config::Flaw;
+use crate::request::sounds_secret;
+
+pub fn explain(text: &str, error: &ScanError) -> (Span, Flaw) {
+    let position = Position::from(*error.marker());
+    let line = line_at(text, position.line);
+    let culprit = line.chars().nth(position.column);
+    let complaint = error.info();
+    let flaw = if complaint.contains("recursion limit") {
+        too_deep()
+    } else if indentation(line).contains('\t') || complaint.contains("a tab") || complaint.starts_with("tab") {
+        Flaw::new("YAML does not allow tabs for indentation", "indent with spaces")
+    } else if culprit == Some('*') {
+        let fix = "put a pattern in quotes, as in \"*.example.com\"; an alias needs its &anchor above it";
+        Flaw::new("YAML reads a leading * as an alias, and there is no such anchor", fix)
+    } else if culprit == Some('{') && line.contains("/{") {
+        let fix = "put the pattern in quotes, as in \"/users/{id}\"";
+        Flaw::new("inside {...} or [...], YAML reads a brace as the start of a map", fix)
+    } else if complaint.contains("unknown escape") {
+        Flaw::new("YAML does not know this escape", "use single quotes around a backslash, as in 'a\\*b'")
+    } else {
+        let fix = "check the indentation, brackets and quotes here and above; text that holds \": \" needs quotes";
+        Flaw::new(format!("invalid YAML: {complaint}"), fix)
+    };
+    (Span::at(position), flaw)
+}
+
+pub fn line_at(text: &str, number: usize) -> &str {
+    text.lines().nth(number.saturating_sub(1)).unwrap_or_default()
+}
+
+/// For text that can't be parsed: whether this line, or one that it is nested under, might hold a secret.
+pub fn may_hold_secret(text: &str, number: usize) -> bool {
+    let lines: Vec<_> = text.lines().take(number).filter(|line| !line.trim().is_empty()).collect();
+    let mut depth = usize::MAX;
+    lines.iter().rev().any(|line| {
+        // A list's dashes may stand right under their key, and a tab hides how deep a line was meant to be.
+        let indentation = indentation(line);
+        let own = 2 * indentation.len() + usize::from(line.trim_start().starts_with('-'));
+        let encloses = own < depth;
+        if encloses && !indentation.contains('\t') {
+            depth = own;
+        }
+        encloses && (line.contains("://") || keys_of(line).any(|key| names_secret(key) || SECTIONS.contains(&key)))
+    })
+}
+
+/// Fields around secrets, under which even a misspelt name must not give one away.
+const SECTIONS: [&str; 5] = ["admin", "jwt", "store", "redis", "user"];
+
+/// `key` and `max_keys` are fields of ours, and hold nothing secret.
+pub fn names_secret(key: &str) -> bool {
+    sounds_secret(key) && !matches!(key, "key" | "max_keys" | "public_key")
+}
+
+fn keys_of(line: &str) -> impl Iterator<Item = &str> {
+    let words = line.split([' ', '\t', '{', '[', ',', '"', '\'']);
+    words.map(|word| word.split([':', '=']).next().unwrap_or(word))
+}
+
+fn indentation(line: &str) -> &str {
+    &line[..line.len() - line.trim_start().len()]
+}

@@ -1,0 +1,211 @@
+//! One request's fields, each derived when first asked for.
+
+use std::borrow::Cow;
+use std::cell::OnceCell;
+use std::iter;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use http::header::{AUTHORIZATION, COOKIE, HOST};
+use http::{HeaderMap, HeaderName, Method, Uri};
+use percent_encoding::percent_decode;
+use smallvec::{SmallVec, smallvec};
+
+use super::jwt::Claims;
+use super::path::Readings;
+use super::{AddressKey, Field, Identity, canonical_authorization, canonical_host};
+
+pub type Values<'a> = SmallVec<[Cow<'a, [u8]>; 2]>;
+
+/// A field came twice with different values, so the upstream might count on either.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Conflict;
+
+pub struct Facts<'a> {
+    method: &'a Method,
+    uri: &'a Uri,
+    headers: &'a HeaderMap,
+    identity: &'a Identity,
+    ip: IpAddr,
+    stated_user: Option<&'a str>,
+    ip_key: OnceCell<AddressKey>,
+    host: OnceCell<Cow<'a, str>>,
+    paths: OnceCell<Readings<'a>>,
+    claims: OnceCell<Result<Option<Arc<Claims>>, Conflict>>,
+}
+
+impl<'a> Facts<'a> {
+    pub fn new(method: &'a Method, uri: &'a Uri, headers: &'a HeaderMap, peer: IpAddr, identity: &'a Identity) -> Self {
+        Self {
+            method,
+            uri,
+            headers,
+            identity,
+            ip: identity.client_address(peer, headers),
+            stated_user: None,
+            ip_key: OnceCell::new(),
+            host: OnceCell::new(),
+            paths: OnceCell::new(),
+            claims: OnceCell::new(),
+        }
+    }
+
+    /// For a request from a log, which names the user but not the header or token that it came from.
+    pub fn with_user(self, user: Option<&'a str>) -> Self {
+        Self { stated_user: user, ..self }
+    }
+
+    pub fn identity(&self) -> &'a Identity {
+        self.identity
+    }
+
+    /// The client's full address.
+    pub fn ip(&self) -> IpAddr {
+        self.ip
+    }
+
+    /// The client's address as it is counted: IPv6 is cut to its prefix.
+    pub fn ip_key(&self) -> &AddressKey {
+        self.ip_key.get_or_init(|| AddressKey::new(self.ip, self.identity.ipv6_prefix))
+    }
+
+    /// Lower case, without a port; empty if the request names none. An absolute target beats `Host`.
+    pub fn host(&self) -> &str {
+        self.host.get_or_init(|| {
+            let named = self.uri.host().or_else(|| self.headers.get(HOST)?.to_str().ok());
+            canonical_host(named.unwrap_or_default())
+        })
+    }
+
+    /// The resolved reading of the path.
+    pub fn path(&self) -> &str {
+        &self.paths().resolved
+    }
+
+    pub fn user(&self) -> Option<Cow<'_, [u8]>> {
+        self.key_value(&Field::User).ok().flatten()
+    }
+
+    /// The user as logs may show it.
+    pub fn shown_user(&self) -> Option<Cow<'_, str>> {
+        let redaction = &self.identity.redaction;
+        Some(match self.user()? {
+            Cow::Borrowed(user) => redaction.show(&Field::User, user),
+            Cow::Owned(user) => redaction.show(&Field::User, &user).into_owned().into(),
+        })
+    }
+
+    /// The request under the resolved reading of its path.
+    pub fn resolved(&self) -> Reading<'_, 'a> {
+        Reading { facts: self, path: self.path() }
+    }
+
+    /// The resolved reading, then the literal one if it differs.
+    pub fn readings(&self) -> impl Iterator<Item = Reading<'_, 'a>> {
+        let literal = self.paths().literal.as_deref().map(|path| Reading { facts: self, path });
+        iter::once(self.resolved()).chain(literal)
+    }
+
+    /// Every value that the request gives `field`. Path parameters are known only to rules.
+    pub fn values(&self, field: &Field) -> Values<'_> {
+        match field {
+            Field::Ip => smallvec![self.ip_key().as_bytes().into()],
+            Field::Host if self.host().is_empty() => Values::new(),
+            Field::Host => smallvec![self.host().as_bytes().into()],
+            Field::Method => smallvec![upper_case(self.method.as_str().as_bytes())],
+            Field::Path => smallvec![self.path().as_bytes().into()],
+            Field::User => match self.stated_user {
+                Some(user) => smallvec![user.as_bytes().into()],
+                None => self.values(&self.identity.user),
+            },
+            Field::Header(name) => self.header(name),
+            Field::Query(name) => self.query(name),
+            Field::Cookie(name) => self.cookie(name),
+            Field::Claim(name) => self.claims().ok().flatten().map(|claims| claims.values(name)).unwrap_or_default(),
+            Field::Param(_) => Values::new(),
+        }
+    }
+
+    /// The one value under which `field` is counted; `None` if it is absent or empty.
+    pub fn key_value(&self, field: &Field) -> Result<Option<Cow<'_, [u8]>>, Conflict> {
+        let value = match field {
+            Field::User if self.stated_user.is_none() => return self.key_value(&self.identity.user),
+            Field::Claim(name) => self.claims()?.and_then(|claims| claims.key_value(name)),
+            Field::Cookie(name) => self.cookie(name).into_iter().next(),
+            _ => sole(self.values(field))?,
+        };
+        Ok(value.filter(|value| !value.is_empty()))
+    }
+
+    fn paths(&self) -> &Readings<'a> {
+        self.paths.get_or_init(|| Readings::of(self.uri.path()))
+    }
+
+    fn header(&self, name: &HeaderName) -> Values<'_> {
+        let lines = self.headers.get_all(name).into_iter().map(|line| line.as_bytes().trim_ascii());
+        if name == AUTHORIZATION {
+            lines.map(canonical_authorization).collect()
+        } else {
+            lines.map(Cow::from).collect()
+        }
+    }
+
+    fn query(&self, name: &str) -> Values<'_> {
+        let pairs = self.uri.query().unwrap_or_default().as_bytes().split(|&byte| byte == b'&').map(name_and_value);
+        pairs
+            .filter(|(found, _)| form_decoded(found) == name.as_bytes())
+            .map(|(_, value)| form_decoded(value))
+            .collect()
+    }
+
+    fn cookie(&self, name: &str) -> Values<'_> {
+        let lines = self.headers.get_all(COOKIE).into_iter();
+        let pairs = lines.flat_map(|line| line.as_bytes().split(|&byte| byte == b';')).map(name_and_value);
+        let values = pairs.filter(|(found, _)| found.trim_ascii() == name.as_bytes());
+        values.map(|(_, value)| unquoted(value.trim_ascii()).into()).collect()
+    }
+
+    fn claims(&self) -> Result<Option<&Claims>, Conflict> {
+        let verified = self.claims.get_or_init(|| {
+            let Some(verifier) = &self.identity.jwt else { return Ok(None) };
+            let authorization = sole(self.header(&AUTHORIZATION))?;
+            Ok(authorization.and_then(|value| verifier.claims(value.strip_prefix(b"Bearer ")?)))
+        });
+        verified.as_ref().map(Option::as_deref).map_err(|conflict| *conflict)
+    }
+}
+
+/// A request, with its path read in one way.
+#[derive(Clone, Copy)]
+pub struct Reading<'f, 'a> {
+    pub facts: &'f Facts<'a>,
+    pub path: &'f str,
+}
+
+fn sole(values: Values<'_>) -> Result<Option<Cow<'_, [u8]>>, Conflict> {
+    let mut values = values.into_iter();
+    let first = values.next();
+    if values.all(|other| Some(&other) == first.as_ref()) { Ok(first) } else { Err(Conflict) }
+}
+
+fn upper_case(text: &[u8]) -> Cow<'_, [u8]> {
+    if text.iter().any(u8::is_ascii_lowercase) { text.to_ascii_uppercase().into() } else { text.into() }
+}
+
+fn name_and_value(pair: &[u8]) -> (&[u8], &[u8]) {
+    let mut parts = pair.splitn(2, |&byte| byte == b'=');
+    (parts.next().unwrap_or_default(), parts.next().unwrap_or_default())
+}
+
+fn unquoted(value: &[u8]) -> &[u8] {
+    if let [b'"', inner @ .., b'"'] = value { inner } else { value }
+}
+
+/// To bytes, not to text: values that are not UTF-8 must stay distinct.
+fn form_decoded(text: &[u8]) -> Cow<'_, [u8]> {
+    if !text.contains(&b'+') {
+        return percent_decode(text).into();
+    }
+    let spaced: Vec<u8> = text.iter().map(|&byte| if byte == b'+' { b' ' } else { byte }).collect();
+    percent_decode(&spaced).collect()
+}

@@ -1,0 +1,75 @@
+//! How clients are told apart.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use http::{HeaderMap, HeaderName};
+
+use super::{AddressSet, Field, Redaction, Verifier, forwarding};
+
+#[derive(Clone, Debug)]
+pub struct Identity {
+    pub trusted_proxies: AddressSet,
+    pub client_ip_header: HeaderName,
+    pub proxy_protocol: bool,
+    pub ipv6_prefix: u8,
+    /// Where `user` comes from. Never `user` itself, nor a path parameter.
+    pub user: Field,
+    pub jwt: Option<Arc<Verifier>>,
+    pub redaction: Redaction,
+}
+
+impl Default for Identity {
+    fn default() -> Self {
+        Self {
+            trusted_proxies: AddressSet::default(),
+            client_ip_header: HeaderName::from_static("x-forwarded-for"),
+            proxy_protocol: false,
+            ipv6_prefix: 64,
+            user: Field::Header(HeaderName::from_static("x-user-id")),
+            jwt: None,
+            redaction: Redaction::default(),
+        }
+    }
+}
+
+impl Identity {
+    pub fn trusts(&self, peer: IpAddr) -> bool {
+        self.trusted_proxies.contains(peer)
+    }
+
+    /// The nearest hop that is not a trusted proxy.
+    pub fn client_address(&self, peer: IpAddr, headers: &HeaderMap) -> IpAddr {
+        let mut client = peer.to_canonical();
+        if self.trusts(client) {
+            for hop in forwarding::hops(headers, &self.client_ip_header) {
+                client = hop;
+                if !self.trusts(hop) {
+                    break;
+                }
+            }
+        }
+        client
+    }
+
+    /// Whether the peer looks like a load balancer that is missing from `trusted_proxies`.
+    pub fn overlooks_proxy(&self, peer: IpAddr, headers: &HeaderMap) -> bool {
+        headers.contains_key(&self.client_ip_header) && is_private(peer) && !self.trusts(peer)
+    }
+
+    /// The field that `field` takes its value from.
+    pub fn source_of<'a>(&'a self, field: &'a Field) -> &'a Field {
+        if matches!(field, Field::User) { &self.user } else { field }
+    }
+}
+
+fn is_private(address: IpAddr) -> bool {
+    match address.to_canonical() {
+        IpAddr::V4(v4) => {
+            // 100.64.0.0/10, which many Kubernetes networks use.
+            let shared = matches!(v4.octets(), [100, 64..128, ..]);
+            v4.is_private() || v4.is_loopback() || v4.is_link_local() || shared
+        }
+        IpAddr::V6(v6) => v6.is_unique_local() || v6.is_loopback() || v6.is_unicast_link_local(),
+    }
+}

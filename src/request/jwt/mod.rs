@@ -1,0 +1,9 @@
+//! Bearer tokens: the keys that vouch for them, and the claims of those that hold.
+
+mod claims;
+mod keys;
+mod verifier;
+
+pub use claims::Claims;
+pub use keys::{InvalidKeys, Keys};
+pub use verifier::{KeySource, Verifier};

@@ -1,0 +1,51 @@
+//! Which values are secrets, and what is shown in their place.
+
+use std::borrow::Cow;
+
+use sha2::{Digest, Sha256};
+
+use super::Field;
+
+const SECRET_WORDS: [&str; 7] = ["auth", "key", "token", "secret", "session", "password", "cookie"];
+
+#[derive(Clone, Debug, Default)]
+pub struct Redaction {
+    listed: Vec<Field>,
+    /// Worked out once, since every request's user is shown.
+    hides_user: bool,
+}
+
+impl Redaction {
+    /// Hides the `listed` fields besides those that sound secret. `user` is where the user comes from.
+    pub fn new(mut listed: Vec<Field>, user: &Field) -> Self {
+        if listed.contains(&Field::User) {
+            listed.push(user.clone());
+        }
+        let fields = Self { listed, hides_user: false };
+        Self { hides_user: fields.hides(user), ..fields }
+    }
+
+    pub fn hides(&self, field: &Field) -> bool {
+        match field {
+            Field::User => self.hides_user,
+            Field::Cookie(_) => true,
+            _ => self.listed.contains(field) || field.parts().1.is_some_and(sounds_secret),
+        }
+    }
+
+    /// A value of `field` as logs and the admin API may show it.
+    pub fn show<'a>(&self, field: &Field, value: &'a [u8]) -> Cow<'a, str> {
+        if self.hides(field) { fingerprint(value).into() } else { String::from_utf8_lossy(value) }
+    }
+}
+
+pub fn sounds_secret(name: &str) -> bool {
+    let holds = |word: &str| name.as_bytes().windows(word.len()).any(|part| part.eq_ignore_ascii_case(word.as_bytes()));
+    SECRET_WORDS.into_iter().any(holds)
+}
+
+/// Enough to tell secrets apart, and to recognise one that you hold.
+pub fn fingerprint(secret: &[u8]) -> String {
+    let leading = Sha256::digest(secret).iter().take(6).fold(0, |bits, &byte| bits << 8 | u64::from(byte));
+    format!("sha256:{leading:012x}")
+}

@@ -1,0 +1,106 @@
+//! What `match`, `unless` and `when` say.
+
+use super::{PathSet, TextSet};
+use crate::request::{AddressSet, Facts, Field, Reading};
+
+/// Alternatives, one of which must hold. Each is a list of tests, all of which must.
+#[derive(Clone, Debug)]
+pub struct Condition {
+    pub(super) alternatives: Vec<Vec<Test>>,
+    repeats: Repeats,
+}
+
+/// How many values of a repeated header, query value or cookie must fit.
+///
+/// A client must gain nothing by adding a value: conditions that restrict ask for any, those that relieve for all.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Repeats {
+    Any,
+    All,
+}
+
+#[derive(Clone, Debug)]
+pub struct Test {
+    pub field: Field,
+    pub patterns: Patterns,
+    /// The patterns as written, with secrets redacted.
+    pub shown: Vec<String>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Patterns {
+    Addresses(AddressSet),
+    Paths(PathSet),
+    Texts(TextSet),
+}
+
+impl Condition {
+    pub fn new(alternatives: Vec<Vec<Test>>, repeats: Repeats) -> Self {
+        Self { alternatives, repeats }
+    }
+
+    /// Holds for every request.
+    pub fn always() -> Self {
+        Self::new(vec![Vec::new()], Repeats::Any)
+    }
+
+    /// Whether it holds under the resolved reading of the path, which is the one that chooses upstreams.
+    pub fn matches(&self, facts: &Facts) -> bool {
+        self.is_always() || self.holds(facts.resolved())
+    }
+
+    pub(super) fn is_always(&self) -> bool {
+        self.alternatives.iter().any(Vec::is_empty)
+    }
+
+    pub fn holds(&self, reading: Reading) -> bool {
+        self.holding(reading).is_some()
+    }
+
+    /// The first alternative that holds.
+    pub fn holding(&self, reading: Reading) -> Option<&[Test]> {
+        let mut alternatives = self.alternatives.iter().map(Vec::as_slice);
+        alternatives.find(|tests| tests.iter().all(|test| test.holds(reading, self.repeats)))
+    }
+
+    /// The first test that fails in each alternative.
+    pub fn failures(&self, reading: Reading) -> impl Iterator<Item = &Test> {
+        self.alternatives.iter().filter_map(move |tests| tests.iter().find(|test| !test.holds(reading, self.repeats)))
+    }
+
+    pub fn fields(&self) -> impl Iterator<Item = &Field> {
+        self.alternatives.iter().flatten().map(|test| &test.field)
+    }
+
+    /// Whether every request that it holds for has a value for `{param}`.
+    pub fn always_captures(&self, param: &str) -> bool {
+        self.alternatives.iter().all(|tests| paths_of(tests).is_some_and(|paths| paths.always_captures(param)))
+    }
+
+    pub(super) fn capture<'f>(&self, reading: Reading<'f, '_>, param: &str) -> Option<&'f str> {
+        paths_of(self.holding(reading)?)?.capture(reading.path, param)
+    }
+}
+
+pub(super) fn paths_of(tests: &[Test]) -> Option<&PathSet> {
+    tests.iter().find_map(|test| if let Patterns::Paths(paths) = &test.patterns { Some(paths) } else { None })
+}
+
+impl Test {
+    fn holds(&self, Reading { facts, path }: Reading, repeats: Repeats) -> bool {
+        match &self.patterns {
+            Patterns::Addresses(addresses) => addresses.contains(facts.ip()),
+            Patterns::Paths(paths) => paths.first_fit(path).is_some(),
+            Patterns::Texts(texts) => {
+                let values = facts.values(&self.field);
+                // The issuer wrote a claim's list, not the client.
+                let is_claim = matches!(facts.identity().source_of(&self.field), Field::Claim(_));
+                if repeats == Repeats::Any || is_claim {
+                    values.iter().any(|value| texts.contains(value))
+                } else {
+                    !values.is_empty() && values.iter().all(|value| texts.contains(value))
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! Rules as they were understood, in the words of a rule file, with defaults filled in and secrets redacted.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use serde::{Serialize, Serializer};
+use serde_json::{Map, Value, json};
+
+use super::{Condition, Cost, Effect, IfMissing, Limiting, Override, Rule, Test, Tier};
+use crate::algorithm::{Algorithm, Window};
+use crate::store::{Allowance, OnFailure};
+
+/// An object under construction.
+#[derive(Default)]
+struct Object(Map<String, Value>);
+
+impl Object {
+    /// Leaves out what is absent.
+    fn set(&mut self, name: &str, value: impl Into<Value>) {
+        let value = value.into();
+        if !value.is_null() {
+            self.0.insert(name.to_owned(), value);
+        }
+    }
+}
+
+impl Serialize for Rule {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut rule = Object::default();
+        rule.set("name", &*self.name);
+        rule.set("file", &*self.file);
+        rule.set("action", self.effect.name());
+        rule.set("match", (!self.matching.is_always()).then(|| condition(&self.matching)));
+        rule.set("unless", self.unless.as_ref().map(condition));
+        if let Effect::Limit(limiting) = &self.effect {
+            describe_limiting(&mut rule, limiting);
+        }
+        rule.set("shadow", self.shadow);
+        rule.set("message", self.message.as_deref());
+        rule.0.serialize(serializer)
+    }
+}
+
+impl Effect {
+    /// The rule's `action`.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Limit(_) => "limit",
+            Self::Exempt => "exempt",
+            Self::Block => "block",
+        }
+    }
+}
+
+fn describe_limiting(rule: &mut Object, Limiting { key, meter, cost, overrides }: &Limiting) {
+    rule.set("key", key.names());
+    let if_missing = match key.if_missing {
+        IfMissing::Ip => "ip",
+        IfMissing::Skip => "skip",
+        IfMissing::Deny => "deny",
+    };
+    rule.set("if_missing", if_missing);
+    describe_allowance(rule, &meter.allowance);
+    rule.set("cost", describe_cost(cost));
+    rule.set("overrides", (!overrides.is_empty()).then(|| overrides.iter().map(describe_override).collect::<Value>()));
+
+    let statuses = &meter.terms.count_status;
+    rule.set("count_status", (!statuses.is_empty()).then(|| statuses.iter().map(status).collect::<Value>()));
+    rule.set("ban", meter.terms.ban.map(|ban| humantime::format_duration(Duration::from_millis(ban)).to_string()));
+    let on_failure = meter.terms.on_failure.map(|choice| match choice {
+        OnFailure::Local => "local",
+        OnFailure::Allow => "allow",
+        OnFailure::Deny => "deny",
+    });
+    rule.set("on_failure", on_failure);
+}
+
+fn describe_override(Override { when, tier, cost }: &Override) -> Value {
+    let mut described = Object::default();
+    described.set("when", condition(when));
+    match tier {
+        Some(Tier::Metered(meter)) => describe_allowance(&mut described, &meter.allowance),
+        Some(Tier::Unlimited) => described.set("limit", "unlimited"),
+        None => {}
+    }
+    described.set("cost", cost.as_ref().map(describe_cost));
+    described.0.into()
+}
+
+fn describe_allowance(object: &mut Object, allowance: &Allowance) {
+    let Allowance::Rate(limit) = allowance else { return object.set("concurrency", allowance.capacity()) };
+    object.set("limit", format!("{}/{}", limit.rate, limit.window));
+    object.set("algorithm", limit.algorithm.name());
+    match (limit.algorithm, &limit.window) {
+        (Algorithm::TokenBucket, _) => object.set("burst", limit.capacity),
+        (Algorithm::LeakyBucket, _) => object.set("queue", limit.capacity - 1),
+        (Algorithm::SlidingWindowRing { slots }, _) => object.set("slots", slots),
+        (_, Window::Calendar(_, zone)) => object.set("timezone", zone.iana_name().unwrap_or("UTC")),
+        _ => {}
+    }
+}
+
+fn describe_cost(cost: &Cost) -> Value {
+    match &cost.header {
+        Some(header) => json!({"response_header": header.as_str(), "default": cost.units}),
+        None => cost.units.into(),
+    }
+}
+
+fn status(range: &RangeInclusive<u16>) -> Value {
+    if range.start() == range.end() { (*range.start()).into() } else { format!("{}xx", range.start() / 100).into() }
+}
+
+/// Always a list of alternatives, each a map from field to a list of patterns.
+fn condition(condition: &Condition) -> Value {
+    let entry = |test: &Test| (test.field.to_string(), Value::from(test.shown.as_slice()));
+    condition.alternatives.iter().map(|tests| tests.iter().map(entry).collect::<Value>()).collect()
+}

@@ -1,0 +1,17 @@
+//! Checked rules, and the index that turns a request into a list of charges. No I/O, no clock.
+
+mod assess;
+mod condition;
+mod describe;
+mod index;
+mod key;
+mod paths;
+mod rule;
+mod text;
+
+pub use assess::{Action, Assessment, RuleIndexes, RuleSet};
+pub use condition::{Condition, Patterns, Repeats, Test};
+pub use key::{IfMissing, InvalidKeyValues, Key, KeyFault};
+pub use paths::{InvalidPathPattern, PathPattern, PathSet};
+pub use rule::{Cost, Effect, Limiting, Override, Rule, Tier};
+pub use text::TextSet;
