@@ -28,7 +28,10 @@ end
 Bucket.used = level
 
 function Bucket.wait(bucket, limit, target)
-  local used, drained = level(bucket, limit)
+  local used, drained = bucket.used, bucket.drained
+  if bucket.at < now then
+    used, drained = level(bucket, limit)
+  end
   if used <= target then
     return 0
   end
@@ -46,7 +49,7 @@ function Bucket.add(bucket, limit, cost)
 end
 
 function Bucket.save(bucket, seconds)
-  call('SET', bucket.key, struct.pack(FORMAT, bucket.used, bucket.drained, bucket.at, bucket.rate), 'EX', seconds)
+  call('SETEX', bucket.key, seconds, struct.pack(FORMAT, bucket.used, bucket.drained, bucket.at, bucket.rate))
 end
 
 return Bucket

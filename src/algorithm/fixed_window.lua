@@ -31,7 +31,7 @@ function FixedWindow.add(window, _, cost)
 end
 
 function FixedWindow.save(window, seconds)
-  call('SET', window.key, struct.pack(FORMAT, window.used, window.ends), 'EX', seconds)
+  call('SETEX', window.key, seconds, struct.pack(FORMAT, window.used, window.ends))
 end
 
 return FixedWindow

@@ -40,7 +40,7 @@ function SlidingCounter.add(counter, _, cost)
 end
 
 function SlidingCounter.save(counter, seconds)
-  call('SET', counter.key, struct.pack(FORMAT, counter.start, counter.current, counter.previous), 'EX', seconds)
+  call('SETEX', counter.key, seconds, struct.pack(FORMAT, counter.start, counter.current, counter.previous))
 end
 
 return SlidingCounter

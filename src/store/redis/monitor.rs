@@ -22,7 +22,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 const CALM: Duration = Duration::from_secs(10);
 
 /// A write from a script, as counting needs. A replica, a full server and a wrong ACL all answer a `PING`.
-const PROBE: &str = "return redis.call('SET', KEYS[1], 1, 'EX', 2)";
+const PROBE: &str = "return redis.call('SETEX', KEYS[1], 2, 1)";
 
 pub struct Monitor {
     fleet: Arc<Fleet>,

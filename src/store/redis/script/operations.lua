@@ -18,7 +18,7 @@ for index = 1, input[4] do
   meters[index] = {
     algorithm = kind > 0 and ALGORITHMS[kind]() or CONCURRENCY,
     window = window, rate = rate, capacity = capacity, slots = slots, calendar_end = calendar_end,
-    queues = queues == 1, ban = ban > 0 and ban, has_holds = has_holds == 1, live = shadow == 0,
+    queues = queues == 1, ban = ban > 0 and ban, has_holds = has_holds == 1, shadow = shadow == 1,
   }
   cursor = cursor + 10
 end
@@ -50,119 +50,92 @@ local function open_ban(index, meter)
   return ban
 end
 
--- Reads one posting. Its place in `input` is all that is remembered of it: a table for each would cost more.
-local function posting(at)
-  local meter, index, cost = meters[input[at]], input[at + 1], input[at + 2]
-  local counter = counters[index]
-  if not counter and index > 0 then
-    counter = meter.algorithm.open(KEYS[index], stored[index], meter)
-    counters[index] = counter
-  end
-  local holds, held, ban = nil, 0, nil
-  at = at + 3
-  if meter.has_holds then
-    holds, held, at = open_holds(input[at]), input[at + 1], at + 2
-  end
-  if meter.ban then
-    ban, at = open_ban(input[at], meter), at + 1
-  end
-  return at, meter, counter, cost, holds, held, ban
-end
-
 local reply, replied = { now }, 1
 
-local function decide(count, hold, charging)
-  local first, passes = cursor, true
-  for out = replied + 1, replied + 4 * count, 4 do
-    local meter, counter, cost, holds, held, ban
-    cursor, meter, counter, cost, holds, held, ban = posting(cursor)
-    local algorithm = meter.algorithm
-    local used, room = algorithm.used(counter, meter), meter.capacity - cost - held
-    local taken = holds and used + holds.total or used
-    local refusal, wait = 0, 0
+-- Applies `operation` to the next `count` postings, and returns whether they all pass. Each is checked on the way
+-- into the recursion and charged on the way out, when the verdict is known; a table for each would cost more.
+local function apply(operation, hold, count, passes)
+  local at, out = cursor, replied
+  local meter, index, cost = meters[input[at]], input[at + 1], input[at + 2]
+  local algorithm, counter = meter.algorithm, counters[index]
+  if not counter and index > 0 then
+    counter = algorithm.open(KEYS[index], stored[index], meter)
+    counters[index] = counter
+  end
+  local held, holds, ban = 0, nil, nil
+  if meter.has_holds then
+    holds, held, at = open_holds(input[at + 3]), input[at + 4], at + 2
+  end
+  if meter.ban then
+    ban, at = open_ban(input[at + 3], meter), at + 1
+  end
+  cursor, replied = at + 3, out + 4
+
+  local used, refusal, wait = algorithm.used(counter, meter), 0, 0
+  if operation <= CHECK then
+    local room = meter.capacity - cost - held
     if used > room then
       refusal, wait = SPENT, algorithm.wait(counter, meter, room)
       if ban and ban.ends <= now then
         ban.ends, ban.changed = now + meter.ban, true
       end
-    elseif taken > room then
+    elseif holds and used + holds.total > room then
       refusal, wait = HELD, SHORT_RETRY
     end
-    if ban and ban.ends > now then
-      refusal, wait = BANNED, math.max(refusal == SPENT and wait or 0, ban.ends - now)
-    end
-    passes = passes and (refusal == 0 or not meter.live)
-    reply[out], reply[out + 1], reply[out + 2], reply[out + 3] = refusal, taken, 0, wait
+  end
+  local banned_for = ban and ban.ends - now or 0
+  if banned_for > 0 then
+    refusal, wait = BANNED, math.max(refusal == SPENT and wait or 0, banned_for)
+  end
+  reply[out + 1], reply[out + 2], reply[out + 3], reply[out + 4] = refusal, 0, 0, wait
+
+  passes = passes and (refusal == 0 or meter.shadow)
+  if count > 1 then
+    passes = apply(operation, hold, count - 1, passes)
   end
 
-  for out = replied + 1, replied + 4 * count, 4 do
-    local meter, counter, cost, holds, held, ban
-    first, meter, counter, cost, holds, held, ban = posting(first)
-    local algorithm = meter.algorithm
-    if passes and charging and reply[out] == 0 then
-      if meter.queues then
-        reply[out + 3] = algorithm.wait(counter, meter, 0)
-      end
-      if cost > 0 then
-        algorithm.add(counter, meter, cost)
-        counter.limit = meter
-      else
-        Holds.set(holds, hold, held, true, true)
-      end
-      reply[out + 1] = reply[out + 1] + cost + held
+  if operation == DECIDE and passes and refusal == 0 then
+    if meter.queues then
+      reply[out + 4] = algorithm.wait(counter, meter, 0)
+    elseif held > 0 then
+      Holds.set(holds, hold, held, true, true)
     end
-    local reset = algorithm.wait(counter, meter, 0)
-    reply[out + 2] = ban and ban.ends - now > reset and ban.ends - now or reset
-  end
-  replied = replied + 4 * count
-end
-
--- The operations that can't be refused. Each reports like a peek.
-local function adjust(operation, hold)
-  local meter, counter, cost, holds, held, ban
-  cursor, meter, counter, cost, holds, held, ban = posting(cursor)
-  local algorithm = meter.algorithm
-  if held > 0 and (operation == SETTLE or operation == RENEW) then
-    Holds.set(holds, hold, held, operation == RENEW)
-  end
-  if counter and (operation == SETTLE or operation == RESTORE) then
-    local most = meter.capacity + (operation == SETTLE and 10 * meter.rate or 0)
-    cost = math.min(cost, most - algorithm.used(counter, meter))
-    if cost > 0 then
-      algorithm.add(counter, meter, cost)
-      counter.limit = meter
+  else
+    cost = counter and operation == SETTLE and math.min(cost, meter.capacity + 10 * meter.rate - used)
+      or counter and operation == RESTORE and math.min(cost, meter.capacity - used)
+      or 0
+    if held > 0 and (operation == SETTLE or operation == RENEW) then
+      Holds.set(holds, hold, held, operation == RENEW)
     end
   end
-  local banned_for = ban and math.max(ban.ends - now, 0) or 0
-  reply[replied + 1] = banned_for > 0 and BANNED or 0
-  reply[replied + 2] = algorithm.used(counter, meter) + (holds and holds.total or 0)
-  reply[replied + 3] = math.max(algorithm.wait(counter, meter, 0), banned_for)
-  reply[replied + 4] = banned_for
-  replied = replied + 4
+  if cost > 0 then
+    algorithm.add(counter, meter, cost)
+    used = used + cost
+  end
+  local reset = algorithm.wait(counter, meter, 0)
+  if cost > 0 then
+    counter.limit, counter.reset = meter, reset
+  end
+  reply[out + 2], reply[out + 3] = holds and used + holds.total or used, banned_for > reset and banned_for or reset
+  return passes
 end
 
 local last = #input
 while cursor < last do
-  local operation, hold, count = input[cursor], input[cursor + 1], input[cursor + 2]
-  cursor = cursor + 3
-  if operation == DECIDE or operation == CHECK then
-    decide(count, hold, operation == DECIDE)
-  else
-    for _ = 1, count do
-      adjust(operation, hold)
-    end
-  end
+  local at = cursor
+  cursor = at + 3
+  apply(input[at], input[at + 1], input[at + 2], true)
 end
 
 for _, counter in pairs(counters) do
   local meter = counter.limit
   if meter then
-    meter.algorithm.save(counter, lifetime(meter.algorithm.wait(counter, meter, 0)))
+    meter.algorithm.save(counter, lifetime(counter.reset or meter.algorithm.wait(counter, meter, 0)))
   end
 end
 for index, ban in pairs(bans) do
   if ban.changed then
-    call('SET', KEYS[index], struct.pack(BAN_FORMAT, ban.ends), 'EX', lifetime(ban.ends - now))
+    call('SETEX', KEYS[index], lifetime(ban.ends - now), struct.pack(BAN_FORMAT, ban.ends))
   end
 end
 for _, holds in pairs(all_holds) do

@@ -1,0 +1,100 @@
+//! What a request costs before it is forwarded: matching, each algorithm, and a whole decision in memory.
+
+use std::hint::black_box;
+use std::net::Ipv4Addr;
+
+use criterion::{Criterion, criterion_group, criterion_main};
+use http::Request;
+use penstock::config::{self, Loaded, Sources};
+use penstock::limiter::{Offline, Ruling};
+use penstock::request::Facts;
+use penstock::rules::Action;
+use penstock::store::{Charges, HoldId, MemoryStore, Operation, Posting, Scope};
+
+const USERS: usize = 10_000;
+const START: u64 = 1_800_000_000_000;
+const PER_USER: &str = "key: header.x-user-id, limit: 100000/minute";
+
+/// Rules, and requests from many users on many paths.
+struct Traffic {
+    loaded: Loaded,
+    requests: Vec<Request<()>>,
+}
+
+impl Traffic {
+    fn under(rules: impl IntoIterator<Item = String>) -> Self {
+        let file = tempfile::Builder::new().suffix(".yaml").tempfile().unwrap();
+        let rules = rules.into_iter().zip(0..).map(|(fields, number)| format!("  - {{name: r{number}, {fields}}}\n"));
+        std::fs::write(&file, format!("rules:\n{}", rules.collect::<String>())).unwrap();
+        let loaded = config::load(&Sources { rules: Some(file.path().into()), ..Sources::default() }).unwrap();
+        let request = |n| Request::get(format!("/api/items-{n}")).header("x-user-id", format!("user-{n}")).body(());
+        Self { loaded, requests: (0..USERS).map(|number| request(number).unwrap()).collect() }
+    }
+
+    fn charges(&self, number: u64) -> Charges {
+        let (request, identity) = (&self.requests[number as usize % USERS], &self.loaded.settings.identity);
+        let facts =
+            Facts::new(request.method(), request.uri(), request.headers(), Ipv4Addr::LOCALHOST.into(), identity);
+        match self.loaded.rules.assess(&facts).action {
+            Action::Charge(charges) if !charges.is_empty() => charges,
+            other => panic!("every request should be charged, but one got {other:?}"),
+        }
+    }
+}
+
+/// Hands `step` the number of the request and a clock that moves as at 50,000 requests a second.
+fn measure<T>(criterion: &mut Criterion, name: &str, step: impl Fn(u64, u64) -> T) {
+    let mut number = 0;
+    criterion.bench_function(name, |bencher| {
+        bencher.iter(|| {
+            number += 1;
+            step(black_box(number), START + number / 50)
+        });
+    });
+}
+
+fn matching(criterion: &mut Criterion) {
+    let on_paths = |count| (0..count).map(|n| format!("{PER_USER}, match: {{path: /api/items-{n}}}")).collect();
+    let ranges: Vec<_> = (1..100_000u32).map(|n| format!("{}/24", Ipv4Addr::from(0x0A00_0000 + 512 * n))).collect();
+    let values: Vec<_> = (0..20_000).map(|n| format!("user-{n}")).collect();
+    for (name, rules) in [
+        ("one rule", vec![PER_USER.to_owned()]),
+        ("10000 paths", on_paths(10_000)),
+        ("100000 ranges", vec![format!("{PER_USER}, match: {{ip: [127.0.0.0/8, {}]}}", ranges.join(", "))]),
+        ("20000 values", vec![format!("{PER_USER}, match: {{header.x-user-id: [{}]}}", values.join(", "))]),
+    ] {
+        let traffic = Traffic::under(rules);
+        measure(criterion, &format!("matching/{name}"), |number, _| traffic.charges(number));
+    }
+}
+
+fn algorithms(criterion: &mut Criterion) {
+    for (name, fields) in [
+        ("token_bucket", ""),
+        ("leaky_bucket", ", queue: 100"),
+        ("fixed_window", ""),
+        ("sliding_window_log", ""),
+        ("sliding_window_counter", ""),
+        ("sliding_window_ring", ""),
+    ] {
+        let traffic = Traffic::under([format!("{PER_USER}, algorithm: {name}{fields}")]);
+        let postings: Vec<_> = (0..USERS as u64).map(|number| [Posting::from(&traffic.charges(number)[0])]).collect();
+        let store = MemoryStore::new(1_000_000);
+        measure(criterion, &format!("algorithm/{name}"), |number, now| {
+            store.apply(Operation::Decide, HoldId::default(), &postings[number as usize % USERS], Scope::Whole, now)
+        });
+    }
+}
+
+fn decisions(criterion: &mut Criterion) {
+    let rules = [PER_USER, "key: ip, limit: 100000000/minute", "key: global, limit: 100000000/minute"];
+    for (name, rules) in [("one rule", &rules[..1]), ("three rules", &rules[..])] {
+        let (traffic, limiter) = (Traffic::under(rules.iter().map(ToString::to_string)), Offline::new());
+        measure(criterion, &format!("decision/{name}"), |number, now| {
+            assert_eq!(limiter.decide(traffic.charges(number), now, None).ruling(), Ruling::Pass { delay: 0 });
+        });
+    }
+}
+
+criterion_group!(benches, matching, algorithms, decisions);
+criterion_main!(benches);
