@@ -10,3 +10,5 @@ pub mod limiter;
 pub mod request;
 pub mod rules;
 pub mod store;
+pub mod telemetry;
+pub mod top;

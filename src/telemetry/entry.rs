@@ -1,0 +1,96 @@
+//! One line of the access log. This is a stored format: `replay`, `report` and users' own tools read it.
+
+use std::time::{Duration, SystemTime};
+
+use jiff::Timestamp;
+use serde::{Serialize, Serializer};
+
+use super::Decision;
+use crate::store::ClientId;
+
+#[derive(Debug, Serialize)]
+pub struct Entry<'a> {
+    /// When the request arrived.
+    #[serde(serialize_with = "rfc_3339")]
+    pub time: SystemTime,
+    /// This and the other fields that a client chooses are redacted already.
+    pub ip: &'a str,
+    pub user: Option<&'a str>,
+    pub method: &'a str,
+    pub host: Option<&'a str>,
+    /// As it was sent, without the query.
+    pub path: &'a str,
+    /// 499 if the client left before any answer.
+    pub status: u16,
+    #[serde(serialize_with = "decision")]
+    pub decision: Decision,
+    pub limited_by: &'a [RuleHit<'a>],
+    pub shadowed_by: &'a [RuleHit<'a>],
+    pub upstream: Option<&'a str>,
+    #[serde(rename = "duration_ms", serialize_with = "milliseconds")]
+    pub duration: Duration,
+}
+
+/// A rule that refused a request, or would have.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct RuleHit<'a> {
+    pub rule: &'a str,
+    /// Absent when no counter was involved, as with a block.
+    #[serde(serialize_with = "client_id")]
+    pub id: Option<ClientId>,
+}
+
+fn rfc_3339<S: Serializer>(time: &SystemTime, out: S) -> Result<S::Ok, S::Error> {
+    out.collect_str(&format_args!("{:.3}", Timestamp::try_from(*time).unwrap_or_default()))
+}
+
+fn decision<S: Serializer>(decision: &Decision, out: S) -> Result<S::Ok, S::Error> {
+    out.serialize_str(decision.name())
+}
+
+fn milliseconds<S: Serializer>(duration: &Duration, out: S) -> Result<S::Ok, S::Error> {
+    out.serialize_f64(duration.as_micros() as f64 / 1000.0)
+}
+
+fn client_id<S: Serializer>(id: &Option<ClientId>, out: S) -> Result<S::Ok, S::Error> {
+    match id {
+        Some(id) => out.collect_str(id),
+        None => out.serialize_none(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::telemetry::json;
+
+    #[test]
+    fn the_stored_format_is_pinned() {
+        let entry = Entry {
+            time: SystemTime::UNIX_EPOCH + Duration::from_micros(1_700_000_000_050_900),
+            ip: "192.0.2.7",
+            user: Some("a\n\u{1b}[2J\u{9b}é"),
+            method: "GET",
+            host: Some("api.test"),
+            path: "/a%20b",
+            status: 429,
+            decision: Decision::Limited,
+            limited_by: &[RuleHit { rule: "per-ip", id: "000102030405060708090a0b0c0d0e0f".parse().ok() }],
+            shadowed_by: &[RuleHit { rule: "bots", id: None }],
+            upstream: None,
+            duration: Duration::from_micros(1_250),
+        };
+        let mut line = Vec::new();
+        json::write_line(&mut line, &entry).unwrap();
+        assert_eq!(
+            String::from_utf8(line).unwrap(),
+            concat!(
+                r#"{"time":"2023-11-14T22:13:20.050Z","ip":"192.0.2.7","user":"a\n\u001b[2J\u009bé","method":"GET","#,
+                r#""host":"api.test","path":"/a%20b","status":429,"decision":"limited","#,
+                r#""limited_by":[{"rule":"per-ip","id":"000102030405060708090a0b0c0d0e0f"}],"#,
+                r#""shadowed_by":[{"rule":"bots","id":null}],"upstream":null,"duration_ms":1.25}"#,
+                "\n"
+            )
+        );
+    }
+}

@@ -1,0 +1,17 @@
+//! What the gateway tells its operators: metrics, diagnostics and the access log.
+
+mod access_log;
+mod decision;
+mod diagnostics;
+mod entry;
+mod exposition;
+pub mod json;
+mod metrics;
+mod series;
+
+pub use access_log::AccessLog;
+pub use decision::{Decision, RuleDecision};
+pub use diagnostics::{Throttle, init_diagnostics};
+pub use entry::{Entry, RuleHit};
+pub use metrics::Metrics;
+pub use series::{RuleSeries, Series, UpstreamSeries};

@@ -1,0 +1,48 @@
+//! This gateway's own slices of all charts: at most 120, each encoded.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::Summary;
+use super::chart::{Chart, Slice};
+use super::summary::CANDIDATES;
+use crate::algorithm::Millis;
+
+#[derive(Default)]
+pub(super) struct History(BTreeMap<Slice, Stored>);
+
+struct Stored {
+    bytes: Arc<[u8]>,
+    /// Whether Redis has these very bytes.
+    published: bool,
+}
+
+impl History {
+    pub fn add(&mut self, chart: Chart, fresh: &Summary, now: Millis) {
+        let slice = Slice { chart, number: *chart.span.slices(now).end() };
+        let mut sum = self.summary(slice).unwrap_or_default();
+        sum.merge(fresh, CANDIDATES);
+        self.0.insert(slice, Stored { bytes: sum.encode().into(), published: false });
+    }
+
+    pub fn summary(&self, slice: Slice) -> Option<Summary> {
+        Summary::decode(&self.0.get(&slice)?.bytes)
+    }
+
+    /// Forgets the past, and the future too if the clock stepped back.
+    pub fn expire(&mut self, now: Millis) {
+        self.0.retain(|slice, _| slice.chart.span.slices(now).contains(&slice.number));
+    }
+
+    pub fn unpublished(&self) -> Vec<(Slice, Arc<[u8]>)> {
+        let unpublished = self.0.iter().filter(|(_, stored)| !stored.published);
+        unpublished.map(|(slice, stored)| (*slice, stored.bytes.clone())).collect()
+    }
+
+    /// Has no effect if the slice has grown since `bytes` were read.
+    pub fn mark_published(&mut self, slice: Slice, bytes: &Arc<[u8]>) {
+        if let Some(stored) = self.0.get_mut(&slice) {
+            stored.published |= Arc::ptr_eq(&stored.bytes, bytes);
+        }
+    }
+}
