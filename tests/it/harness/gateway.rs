@@ -123,6 +123,11 @@ impl Fleet {
         &self[turn % self.len()]
     }
 
+    /// The sum over the gateways.
+    pub async fn metric(&self, selector: &str) -> f64 {
+        join_all(self.iter().map(|gateway| gateway.metric(selector))).await.into_iter().sum()
+    }
+
     /// Sends `requests` at once, spread over the gateways.
     pub async fn at_once(&self, requests: usize, call: impl Fn(&Gateway) -> Call) -> Vec<Reply> {
         join_all((0..requests).map(|turn| call(self.turn(turn)).into_future())).await

@@ -9,6 +9,7 @@ mod process;
 mod redis_server;
 mod setup;
 mod socket;
+mod traffic;
 mod upstream;
 mod wait;
 
@@ -23,5 +24,6 @@ pub use rustix::process::Signal;
 pub(crate) use setup::on_both_stores;
 pub use setup::{Setup, Store};
 pub use socket::Socket;
+pub use traffic::{Traffic, crowd};
 pub use upstream::{Body, Seen, Upstream, full};
-pub use wait::{PATIENCE, eventually, in_time, pause};
+pub use wait::{PATIENCE, clear_of_the_hour, eventually, in_time, pause};

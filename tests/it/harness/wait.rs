@@ -1,6 +1,6 @@
 //! Waiting, with a deadline that a busy machine meets and a hang does not.
 
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use tokio::time::{sleep, timeout};
 
@@ -22,4 +22,12 @@ pub async fn in_time<T>(what: &str, future: impl IntoFuture<Output = T>) -> T {
 
 pub async fn pause(milliseconds: u64) {
     sleep(Duration::from_millis(milliseconds)).await;
+}
+
+/// Waits out the end of the current hour if it is near, so that no window ends in the middle of a test.
+pub async fn clear_of_the_hour() {
+    let left = 3600 - UNIX_EPOCH.elapsed().unwrap().as_secs() % 3600;
+    if left <= PATIENCE.as_secs() {
+        pause(left * 1000).await;
+    }
 }

@@ -1,0 +1,173 @@
+//! Edits on disk apply while the gateway runs, whole or not at all.
+
+use std::fs;
+use std::io::Write;
+use std::os::unix::fs::symlink;
+use std::slice;
+
+use crate::harness::{Folder, Gateway, Port, Setup, Signal, Traffic, Upstream, eventually, pause};
+
+const RULES: &str = "rules/rules.yaml";
+const LAST_RELOAD: &str = "penstock_last_reload_successful";
+
+fn limit_of(thousands: u64) -> String {
+    format!("rules:\n  - name: all\n    limit: {thousands}000/second\n")
+}
+
+async fn live_limit(gateway: &Gateway) -> u64 {
+    gateway.get("/").await.number("x-ratelimit-limit") / 1000
+}
+
+async fn three_edits_apply(gateway: &Gateway, save: impl Fn(&Folder, u64)) {
+    for edition in 2..=4 {
+        save(&gateway.folder, edition);
+        eventually("the edit applies", async || live_limit(gateway).await == edition).await;
+    }
+    gateway.metric_reaches(LAST_RELOAD, 1.0).await;
+}
+
+#[tokio::test]
+async fn a_config_map_swap_applies() {
+    let swap = |folder: &Folder, edition: u64| {
+        folder.write(&format!("rules/..{edition}/rules.yaml"), limit_of(edition));
+        symlink(format!("..{edition}"), folder.path("rules/..data_tmp")).unwrap();
+        fs::rename(folder.path("rules/..data_tmp"), folder.path("rules/..data")).unwrap();
+    };
+    let setup = Setup::new("");
+    let folder = setup.folder();
+    swap(&folder, 1);
+    fs::remove_file(folder.path(RULES)).unwrap();
+    symlink("..data/rules.yaml", folder.path(RULES)).unwrap();
+
+    three_edits_apply(&setup.start_in(folder).await, |folder, edition| {
+        swap(folder, edition);
+        fs::remove_dir_all(folder.path(&format!("rules/..{}", edition - 1))).unwrap();
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_file_that_is_renamed_over_rewritten_or_made_anew_applies() {
+    let saves: [fn(&Folder, u64); 3] = [
+        |folder, edition| drop(folder.write(RULES, limit_of(edition))),
+        |folder, edition| fs::write(folder.path(RULES), limit_of(edition)).unwrap(),
+        |folder, edition| {
+            fs::remove_file(folder.path(RULES)).unwrap();
+            fs::write(folder.path(RULES), limit_of(edition)).unwrap();
+        },
+    ];
+    for named in ["rules", RULES] {
+        let gateway = Setup::new(&limit_of(1)).config(&format!("rules: {named}")).start().await;
+        for save in saves {
+            three_edits_apply(&gateway, save).await;
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_folder_that_is_made_anew_applies_with_its_subfolders() {
+    three_edits_apply(&Gateway::with_memory(&limit_of(1)).await, |folder, edition| {
+        fs::remove_dir_all(folder.path("rules")).unwrap();
+        folder.write(&format!("rules/team-{edition}/api.yml"), limit_of(edition));
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn the_old_rules_hold_during_a_slow_write() {
+    let gateway = Gateway::with_memory(&limit_of(1)).await;
+    let mut file = fs::File::create(gateway.folder.path(RULES)).unwrap();
+    gateway.metric_reaches(LAST_RELOAD, 0.0).await;
+    pause(2000).await;
+    assert_eq!(live_limit(&gateway).await, 1);
+
+    file.write_all(limit_of(2).as_bytes()).unwrap();
+    gateway.metric_reaches(LAST_RELOAD, 1.0).await;
+    assert_eq!(live_limit(&gateway).await, 2);
+}
+
+#[tokio::test]
+async fn nothing_is_reloaded_for_ten_quiet_seconds_or_an_editors_litter() {
+    let gateway = Setup::new(&limit_of(1)).config("log: {access: access.log}").start().await;
+    let reloads = gateway.metric("penstock_reloads_total").await;
+    gateway.folder.write("rules/.rules.yaml.swp", b"b0VIM 9.0\0\xff");
+    gateway.folder.write("rules/rules.yaml~", limit_of(2));
+    gateway.folder.write(RULES, limit_of(1));
+    for _ in 0..10 {
+        assert_eq!(live_limit(&gateway).await, 1);
+        pause(1000).await;
+    }
+    assert_eq!(gateway.metric("penstock_reloads_total").await, reloads);
+}
+
+#[tokio::test]
+async fn a_bad_edit_is_rejected_with_its_line_and_its_cure() {
+    let gateway = Gateway::with_memory(&limit_of(1)).await;
+    for (fault, cure) in [
+        ("    match:\n      host: *.example.com\n", "quote"),
+        ("    burst: 5\n    match: {path: /users/{id}}\n", "quote"),
+        ("    match:\n\thost: example.com\n", "spaces"),
+    ] {
+        let logged = gateway.process.log().len();
+        gateway.folder.write(RULES, limit_of(2) + fault);
+        eventually(&format!("the log names line 5 and says {cure:?}"), async || {
+            let news = gateway.process.log().split_off(logged).to_lowercase();
+            news.contains("rules.yaml:5") && news.contains(cure)
+        })
+        .await;
+        gateway.metric_reaches(LAST_RELOAD, 0.0).await;
+        assert_eq!(live_limit(&gateway).await, 1);
+    }
+}
+
+#[tokio::test]
+async fn one_bad_file_holds_back_the_whole_edit() {
+    let gateway = Gateway::with_memory(&limit_of(1)).await;
+    let failures = r#"penstock_reloads_total{result="error"}"#;
+    gateway.folder.write("rules/more.yaml", "rules: [{name: more, limit: 5/minuet}]");
+    gateway.metric_reaches(failures, 1.0).await;
+    gateway.folder.write(RULES, limit_of(2));
+    gateway.metric_reaches(failures, 2.0).await;
+    assert_eq!(live_limit(&gateway).await, 1);
+
+    gateway.edit("rules/more.yaml", "rules: []").await;
+    assert_eq!(live_limit(&gateway).await, 2);
+}
+
+#[tokio::test]
+async fn no_request_is_lost_and_open_connections_get_the_new_rules() {
+    let gateway = Gateway::with_memory(&limit_of(1)).await;
+    let mut socket = gateway.socket().await;
+    let traffic = Traffic::start(slice::from_ref(&gateway), |client, _| client.get("/"));
+    for edition in 2..=6 {
+        gateway.edit_rules(&limit_of(edition)).await;
+        socket.send("HEAD / HTTP/1.1\r\nhost: test\r\n\r\n").await;
+        let head = socket.read_head().await.to_lowercase();
+        assert!(head.contains(&format!("x-ratelimit-limit: {edition}000\r\n")), "{head}");
+        traffic.flows(20).await;
+    }
+    let passed = traffic.stop().await;
+    assert_eq!(passed.iter().max(), Some(&(passed.len() - 1)));
+}
+
+#[tokio::test]
+async fn sighup_reloads_at_once() {
+    let gateway = Gateway::with_memory(&limit_of(1)).await;
+    let reloads = r#"penstock_reloads_total{result="ok"}"#;
+    let before = gateway.metric(reloads).await;
+    gateway.process.signal(Signal::HUP);
+    gateway.metric_reaches(reloads, before + 1.0).await;
+}
+
+#[tokio::test]
+async fn a_new_upstream_applies_and_a_new_listener_is_told_to_need_a_restart() {
+    let gateway = Gateway::with_memory(&limit_of(1)).await;
+    let (upstream, port) = (Upstream::echo(), Port::reserve());
+    let edit =
+        format!("{{listen: '127.0.0.1:{}', upstreams: [{{name: new, servers: ['{}']}}]}}", port.number, upstream.url());
+    gateway.edit_config(&edit).await;
+
+    assert!(gateway.process.logged("restart").await.contains("listen"));
+    assert_eq!(gateway.get("/").await.status, 200);
+    assert_eq!((gateway.upstream().requests(), upstream.requests()), (0, 1));
+}
