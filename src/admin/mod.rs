@@ -1,0 +1,85 @@
+//! The admin listener's routes: health, metrics, the API and the dashboard.
+
+mod access;
+mod answer;
+mod assets;
+mod query;
+mod status;
+mod talkers;
+mod timeline;
+mod usage;
+
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use http::request::Parts;
+use http::{Method, Request, StatusCode};
+use serde_json::json;
+
+use self::answer::{Answer, Problem};
+use self::timeline::Timeline;
+use crate::gateway::{Live, Snapshot};
+use crate::limiter::Limiter;
+use crate::store::Store;
+use crate::telemetry::Metrics;
+use crate::top::Top;
+
+#[derive(Clone)]
+pub struct Admin {
+    live: Arc<Live>,
+    store: Store,
+    limiter: Limiter,
+    metrics: Arc<Metrics>,
+    top: Arc<Top>,
+    timeline: Rc<Timeline>,
+    /// The address that the listener is bound to.
+    bound: SocketAddr,
+}
+
+impl Admin {
+    /// Call it on the runtime that will serve the listener.
+    pub fn new(live: Arc<Live>, store: Store, metrics: Arc<Metrics>, top: Arc<Top>, bound: SocketAddr) -> Self {
+        let (limiter, timeline) = (Limiter::new(&store), Timeline::start(metrics.clone()));
+        Self { live, store, limiter, metrics, top, timeline, bound }
+    }
+
+    pub async fn handle<B>(&self, request: Request<B>) -> Answer {
+        let (request, _) = request.into_parts();
+        self.route(&request).await.unwrap_or_else(Problem::into_answer)
+    }
+
+    async fn route(&self, request: &Parts) -> Result<Answer, Problem> {
+        let (snapshot, path) = (self.live.snapshot(), request.uri.path());
+        if path.starts_with("/api/") {
+            access::check(request, snapshot.settings.admin.token.as_ref(), self.bound)?;
+        }
+        let query = request.uri.query().unwrap_or_default();
+        match (&request.method, path) {
+            (&Method::GET | &Method::HEAD, _) => self.read(path, query, &snapshot).await,
+            (&Method::DELETE, "/api/usage") => usage::clear(query, &snapshot, &self.limiter).await,
+            (_, "/api/usage") => Err(Problem::method_not_allowed("GET, HEAD, DELETE")),
+            _ => Err(Problem::method_not_allowed("GET, HEAD")),
+        }
+    }
+
+    async fn read(&self, path: &str, query: &str, snapshot: &Snapshot) -> Result<Answer, Problem> {
+        match path {
+            "/healthz" => Ok(answer::text("ok\n")),
+            "/readyz" if self.live.is_ready() => Ok(answer::text("ready\n")),
+            "/readyz" => Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, "The gateway is starting or stopping.")),
+            "/metrics" => {
+                let text = self.metrics.render(&snapshot.series, &self.store.stats()).map_err(Problem::internal)?;
+                Ok(answer::with_type("text/plain; version=0.0.4; charset=utf-8", text))
+            }
+            "/api/rules" => {
+                let error = self.live.reload_error();
+                answer::json(&json!({"rules": snapshot.rules.rules(), "last_reload_error": error.as_deref()}))
+            }
+            "/api/status" => answer::json(&self.status(snapshot)),
+            "/api/top" => talkers::rank(query, &self.top, &self.store).await,
+            "/api/usage" => usage::look_up(query, snapshot, &self.limiter).await,
+            _ => assets::find(path).ok_or_else(|| Problem::new(StatusCode::NOT_FOUND, "There is no such route.")),
+        }
+    }
+}
