@@ -35,7 +35,7 @@ impl RuleFlags {
         self.optional_sources()
     }
 
-    fn optional_sources(self) -> Result<Sources, Failure> {
+    pub fn optional_sources(self) -> Result<Sources, Failure> {
         let Self { config, rules, limit } = self;
         Ok(Sources { config, rules, limit, jwt_secret: secret("PENSTOCK_JWT_SECRET")?, ..Sources::default() })
     }

@@ -4,6 +4,9 @@ mod check;
 mod completions;
 mod failure;
 mod flags;
+mod logs;
+mod replay;
+mod report;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -24,6 +27,10 @@ struct Cli {
 enum Command {
     /// Validate the configuration and the rules, without using the network
     Check(check::Args),
+    /// Show what rules would have done to the traffic in access logs
+    Replay(replay::Args),
+    /// Count exactly who sent the most requests in access logs
+    Report(report::Args),
     /// Print a completion script for a shell
     Completions(completions::Args),
 }
@@ -32,6 +39,8 @@ enum Command {
 pub fn run() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Check(args) => check::run(args),
+        Command::Replay(args) => replay::run(args),
+        Command::Report(args) => report::run(args),
         Command::Completions(args) => completions::run(args),
     };
     outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)

@@ -1,0 +1,66 @@
+//! What `replay` and `report` share: opening logs, and telling of the lines that were skipped.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use indicatif::{ProgressBar, ProgressStyle};
+
+use super::{Failure, print};
+use crate::telemetry::json;
+use crate::traffic::{Log, LogError, Skipped};
+
+#[derive(clap::Args)]
+pub struct LogFlags {
+    /// Access logs: Penstock's own, or the common or combined format; plain or gzipped; - is standard input
+    #[arg(required = true, value_name = "LOG")]
+    logs: Vec<PathBuf>,
+    /// Print JSON, not a table
+    #[arg(long)]
+    json: bool,
+}
+
+impl LogFlags {
+    /// Shows progress while `work` runs, if standard error is a terminal.
+    pub fn read<T>(&self, work: impl FnOnce(Vec<Log>) -> Result<T, LogError>) -> Result<T, Failure> {
+        let template = match self.logs.iter().filter(|path| *path == Path::new("-")).count() {
+            0 => "{wide_bar} {bytes} of {total_bytes}, {eta} left",
+            1 => "{spinner} {bytes} read",
+            _ => return Err(Failure::Usage("standard input (-) can be read only once".to_owned())),
+        };
+        let progress = ProgressBar::new(0).with_style(ProgressStyle::with_template(template)?);
+        let logs = self.logs.iter().map(|path| Log::open(path, &progress)).collect::<Result<_, _>>()?;
+        Ok(work(logs)?)
+    }
+
+    /// Fails if no line at all was readable.
+    pub fn tell_skipped(&self, readable: u64, skipped: &Skipped) -> Result<(), Failure> {
+        let first: String = skipped.first(&self.logs).map(|line| format!("\n  {line}")).collect();
+        if readable == 0 {
+            let formats = "Penstock's access log, and the common and combined formats of nginx and Apache";
+            return Err(format!("no readable line; the formats are {formats}{first}").into());
+        }
+        if skipped.count > 0 {
+            warn(format_args!("skipped {} line(s), first:{first}", skipped.count));
+        }
+        Ok(())
+    }
+
+    pub fn print<T: serde::Serialize>(&self, result: &T, table: fn(&T) -> String) -> Result<(), Failure> {
+        if !self.json {
+            return print(table(result));
+        }
+        let mut line = Vec::new();
+        json::write_line(&mut line, result)?;
+        print(line)
+    }
+}
+
+pub fn warn(text: impl Display) {
+    _ = writeln!(io::stderr(), "warning: {text}");
+}
+
+/// A client's text with all that a terminal would obey or hide spelt out.
+pub fn printable(text: &str) -> String {
+    text.escape_debug().to_string().replace("\\'", "'").replace("\\\"", "\"")
+}

@@ -1,0 +1,61 @@
+//! `penstock report`: who sent the most, counted exactly.
+
+use indicatif::HumanCount;
+use jiff::Timestamp;
+use jiff::civil::DateTime;
+use jiff::tz::Offset;
+
+use super::Failure;
+use super::flags::RuleFlags;
+use super::logs::{LogFlags, printable};
+use crate::algorithm::Millis;
+use crate::config;
+use crate::top::By;
+use crate::traffic::{self, Question, Report};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    logs: LogFlags,
+    /// What to count requests by
+    #[arg(long, default_value = "ip")]
+    by: By,
+    /// How many keys to list
+    #[arg(long, value_name = "N", default_value_t = 200)]
+    top: usize,
+    /// Count from this time on, such as 2030-05-17 or 2030-05-17T10:00:00+02:00; UTC unless it has an offset
+    #[arg(long, value_name = "TIME", value_parser = moment)]
+    since: Option<Millis>,
+    /// Count what came before this time
+    #[arg(long, value_name = "TIME", value_parser = moment)]
+    until: Option<Millis>,
+    #[command(flatten)]
+    rules: RuleFlags,
+}
+
+pub fn run(Args { logs, by, top, since, until, rules }: Args) -> Result<(), Failure> {
+    let period = since.unwrap_or(0)..until.unwrap_or(Millis::MAX);
+    if period.is_empty() {
+        return Err(Failure::Usage("--since must be earlier than --until".to_owned()));
+    }
+    let identity = &config::load(&rules.optional_sources()?)?.settings.identity;
+    let report = logs.read(|logs| traffic::report(logs, &Question { by, top, period, identity }))?;
+    logs.tell_skipped(report.requests + report.outside, &report.skipped)?;
+    logs.print(&report, table)
+}
+
+fn moment(text: &str) -> Result<Millis, &'static str> {
+    let in_utc = |_| Offset::UTC.to_timestamp(text.parse::<DateTime>()?);
+    let time = text.parse::<Timestamp>().or_else(in_utc).map_err(|_| "write 2030-05-17 or 2030-05-17T10:00:00Z")?;
+    Ok(time.as_millisecond().try_into().unwrap_or(0))
+}
+
+fn table(Report { requests, skipped, top, .. }: &Report) -> String {
+    let mut text = format!("{} requests, {} lines skipped\n\n", HumanCount(*requests), HumanCount(skipped.count));
+    text += "RANK      REQUESTS   SHARE  KEY\n";
+    for (rank, talker) in (1..).zip(top) {
+        let (count, share) = (HumanCount(talker.count).to_string(), 100.0 * talker.count as f64 / *requests as f64);
+        text += &format!("{rank:>4} {count:>13} {share:>6.1}%  {}\n", printable(&talker.key));
+    }
+    text
+}

@@ -1,0 +1,96 @@
+//! A log as blocks of whole lines, from a file or standard input, gzipped or not.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Cursor, Read};
+use std::path::{Path, PathBuf};
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use flate2::read::MultiGzDecoder;
+use indicatif::ProgressBar;
+
+pub const MAX_LINE: usize = 1 << 20;
+const BLOCK: u64 = 64 << 10;
+const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot read {}: {cause}", path.display())]
+pub struct LogError {
+    path: PathBuf,
+    cause: io::Error,
+}
+
+pub struct Log {
+    path: PathBuf,
+    /// None once it has ended.
+    reader: Option<BufReader<Box<dyn Read + Send>>>,
+    lines_read: u64,
+}
+
+/// Some whole lines, and a position among them.
+#[derive(Default)]
+pub(super) struct Block {
+    bytes: Vec<u8>,
+    at: usize,
+    line: u64,
+}
+
+impl Log {
+    /// `-` is standard input. Adds the file's size to the length of `progress`.
+    pub fn open(path: &Path, progress: &ProgressBar) -> Result<Self, LogError> {
+        let reader = text_of(path, progress).map_err(|cause| LogError { path: path.into(), cause })?;
+        Ok(Self { path: path.into(), reader: Some(BufReader::new(reader)), lines_read: 0 })
+    }
+
+    /// Replaces the block's lines with the next ones. False at the end of the log.
+    pub(super) fn fill(&mut self, block: &mut Block) -> Result<bool, LogError> {
+        block.bytes.clear();
+        (block.at, block.line) = (0, self.lines_read);
+        let Some(mut reader) = self.reader.take() else { return Ok(false) };
+        read_lines(&mut reader, &mut block.bytes).map_err(|cause| LogError { path: self.path.clone(), cause })?;
+        self.lines_read += memchr::memchr_iter(b'\n', &block.bytes).count() as u64;
+        self.reader = (!block.bytes.is_empty()).then_some(reader);
+        Ok(self.reader.is_some())
+    }
+}
+
+fn text_of(path: &Path, progress: &ProgressBar) -> io::Result<Box<dyn Read + Send>> {
+    let source: Box<dyn Read + Send> = if path == Path::new("-") {
+        Box::new(io::stdin())
+    } else {
+        let file = File::open(path)?;
+        progress.inc_length(file.metadata()?.len());
+        Box::new(file)
+    };
+    let (mut source, mut start) = (progress.wrap_read(source), Vec::new());
+    source.by_ref().take(GZIP_MAGIC.len() as u64).read_to_end(&mut start)?;
+    let gzipped = start == GZIP_MAGIC;
+    let whole = Cursor::new(start).chain(source);
+    let plain: Box<dyn Read + Send> = if gzipped { Box::new(MultiGzDecoder::new(whole)) } else { Box::new(whole) };
+    Ok(Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(plain)))
+}
+
+/// Of a line that is too long, only enough is kept to tell that it is.
+fn read_lines(reader: &mut impl BufRead, bytes: &mut Vec<u8>) -> io::Result<()> {
+    reader.take(BLOCK).read_to_end(bytes)?;
+    reader.take(MAX_LINE as u64 + 2).read_until(b'\n', bytes)?;
+    if bytes.last().is_some_and(|last| *last != b'\n') {
+        reader.skip_until(b'\n')?;
+        bytes.push(b'\n');
+    }
+    Ok(())
+}
+
+impl Block {
+    pub fn is_spent(&self) -> bool {
+        self.at == self.bytes.len()
+    }
+
+    /// The next line without its ending, and its number in the log.
+    pub fn next_line(&mut self) -> Option<(u64, &[u8])> {
+        let rest = &self.bytes[self.at..];
+        let line = &rest[..memchr::memchr(b'\n', rest)?];
+        self.at += line.len() + 1;
+        self.line += 1;
+        Some((self.line, line.strip_suffix(b"\r").unwrap_or(line)))
+    }
+}
