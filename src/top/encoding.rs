@@ -86,7 +86,7 @@ mod tests {
     #[test]
     fn the_stored_format_and_its_hash_are_pinned() {
         let hex: String = summary().encode().iter().map(|byte| format!("{byte:02x}")).collect();
-        assert_eq!(hex, "PIN");
+        assert_eq!(hex, "01022f61ac02008510ac02008026ac02009f1bac02008d24ac0200cb0a");
         assert_eq!(Summary::decode(&summary().encode()), Some(summary()));
     }
 

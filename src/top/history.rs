@@ -46,3 +46,24 @@ impl History {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::top::{By, Span, Tally};
+
+    #[test]
+    fn traffic_stays_for_the_whole_span_and_at_most_one_slice_longer() {
+        let mut tally = Tally::default();
+        tally.add(b"ann", 1);
+        let (fresh, then) = (tally.take().unwrap(), 1_800_000_001_000);
+        for (span, length) in [(Span::Minute, 60_000), (Span::FiveMinutes, 300_000), (Span::Hour, 3_600_000)] {
+            let (chart, mut history) = (Chart { by: By::User, only_limited: false, span }, History::default());
+            history.add(chart, &fresh, then);
+            history.expire(then + length);
+            assert_eq!(chart.slices(then + length).filter_map(|slice| history.summary(slice)).count(), 1);
+            history.expire(then + length + span.slice_length());
+            assert!(history.0.is_empty());
+        }
+    }
+}

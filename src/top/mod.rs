@@ -16,6 +16,6 @@ mod talkers;
 mod tally;
 
 pub use chart::{By, Chart, Span};
-pub use summary::Summary;
+pub use summary::{CANDIDATES, Summary};
 pub use talkers::{Ranking, Recorder, Talker, Top};
 pub use tally::Tally;

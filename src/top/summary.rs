@@ -5,7 +5,7 @@ use foldhash::HashMap;
 use super::sketch::{Fingerprint, Sketch};
 
 /// How many keys a stored summary keeps by name.
-pub(super) const CANDIDATES: usize = 400;
+pub const CANDIDATES: usize = 400;
 
 /// A sketch of all keys, and counts of their own for the heaviest. Noise in a sketch grows with all that is added to
 /// it; a candidate's count only picks up the noise of the parts in which it was no candidate.

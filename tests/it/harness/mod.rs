@@ -1,6 +1,7 @@
 //! What the tests are made of. Everything that is started here ends when its handle is dropped.
 
 mod authority;
+mod browser;
 mod client;
 mod folder;
 mod gateway;
@@ -14,6 +15,7 @@ mod upstream;
 mod wait;
 
 pub use authority::{Authority, Identity};
+pub use browser::Browser;
 pub use client::{Call, Client, Reply, count};
 pub use folder::Folder;
 pub use gateway::{Fleet, Gateway};
