@@ -2,11 +2,13 @@
 
 mod check;
 mod completions;
+mod explain;
 mod failure;
 mod flags;
 mod logs;
 mod replay;
 mod report;
+mod schema;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -31,6 +33,10 @@ enum Command {
     Replay(replay::Args),
     /// Count exactly who sent the most requests in access logs
     Report(report::Args),
+    /// Show which rules apply to a request, and why
+    Explain(explain::Args),
+    /// Print the JSON Schema of a file, for editors
+    Schema(schema::Args),
     /// Print a completion script for a shell
     Completions(completions::Args),
 }
@@ -41,6 +47,8 @@ pub fn run() -> ExitCode {
         Command::Check(args) => check::run(args),
         Command::Replay(args) => replay::run(args),
         Command::Report(args) => report::run(args),
+        Command::Explain(args) => explain::run(args),
+        Command::Schema(args) => schema::run(args),
         Command::Completions(args) => completions::run(args),
     };
     outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)

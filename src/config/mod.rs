@@ -7,6 +7,7 @@ mod load;
 mod notation;
 mod rate;
 mod rule_file;
+mod schema;
 mod settings;
 mod settings_file;
 mod sources;
@@ -17,6 +18,7 @@ pub use inputs::Inputs;
 pub use load::{Loaded, load};
 pub use notation::listen_address;
 pub use rate::Rate;
+pub use schema::Schema;
 pub use settings::{
     AccessLogTarget, AdminSettings, Cors, HealthCheck, HostHeader, LimitHeaders, LogFormat, LogSettings, Protocol,
     Secret, ServerUrl, Settings, Timeouts, UpstreamSettings,

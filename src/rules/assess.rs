@@ -3,6 +3,7 @@
 use smallvec::SmallVec;
 
 use super::index::Index;
+use super::rule::Due;
 use super::{Effect, KeyFault, Rule};
 use crate::request::{Facts, Field, Reading};
 use crate::store::{Charge, Charges};
@@ -100,12 +101,13 @@ impl RuleSet {
         tally.liable = true;
         for &index in &applying {
             let rule = &self.rules[index];
-            match rule.charge(index, reading) {
-                Ok(Some(charge)) => tally.charges.push(charge),
-                Ok(None) => {}
-                Err(_) if rule.shadow => tally.shadowed.push(index),
-                Err(KeyFault::Missing(field)) => _ = tally.unidentified.get_or_insert((index, field)),
-                Err(KeyFault::Conflict(field)) => _ = tally.ambiguous.get_or_insert((index, field)),
+            let Effect::Limit(limiting) = &rule.effect else { continue };
+            match limiting.due(index, &rule.matching, reading) {
+                Due::Charge(charge) => tally.charges.push(charge),
+                Due::Unlimited(_) | Due::Skipped(_) => {}
+                Due::Refused(_) if rule.shadow => tally.shadowed.push(index),
+                Due::Refused(KeyFault::Missing(field)) => _ = tally.unidentified.get_or_insert((index, field)),
+                Due::Refused(KeyFault::Conflict(field)) => _ = tally.ambiguous.get_or_insert((index, field)),
             }
         }
     }
@@ -148,7 +150,7 @@ fn distinct(mut rules: RuleIndexes) -> RuleIndexes {
 }
 
 /// Where both readings charge a counter, it is charged once, at the higher cost and the lower limit.
-fn one_per_counter(mut charges: Charges) -> Charges {
+pub(super) fn one_per_counter(mut charges: Charges) -> Charges {
     let generosity = |charge: &Charge| {
         let allowance = &charge.meter.allowance;
         (allowance.limit().map(|limit| limit.rate), allowance.capacity())

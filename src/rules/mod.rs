@@ -3,6 +3,7 @@
 mod assess;
 mod condition;
 mod describe;
+mod explain;
 mod index;
 mod key;
 mod paths;
@@ -11,6 +12,7 @@ mod text;
 
 pub use assess::{Action, Assessment, RuleIndexes, RuleSet};
 pub use condition::{Condition, Patterns, Repeats, Test};
+pub use explain::{Counter, Finding};
 pub use key::{IfMissing, InvalidKeyValues, Key, KeyFault};
 pub use paths::{InvalidPathPattern, PathPattern, PathSet};
 pub use rule::{Cost, Effect, Limiting, Override, Rule, Tier};

@@ -103,27 +103,38 @@ impl Rule {
     pub fn shown_key(&self, reading: Reading) -> Option<String> {
         self.limiting()?.key.shown(reading, &self.matching)
     }
+}
 
-    /// What a request that this rule applies to owes it. `index` is the rule's place in its set.
-    pub fn charge(&self, index: usize, reading: Reading) -> Result<Option<Charge>, KeyFault<'_>> {
-        let Some(limiting) = self.limiting() else { return Ok(None) };
-        let meter = match limiting.tier_for(reading) {
-            Some((_, Tier::Unlimited)) => return Ok(None),
-            Some((_, Tier::Metered(meter))) => meter,
-            None => &limiting.meter,
-        };
-        let client = match limiting.key.client(reading, &self.matching) {
-            Err(KeyFault::Missing(_)) if limiting.key.if_missing == IfMissing::Skip => return Ok(None),
-            client => client?,
-        };
-        let Cost { units, header } = limiting.cost_for(reading).clone();
-        Ok(Some(Charge { rule: index, meter: Arc::clone(meter), client, cost: units, cost_header: header }))
-    }
+/// What a request owes a limit whose conditions hold.
+pub(super) enum Due<'r> {
+    Charge(Charge),
+    /// Nothing, by the override with this index.
+    Unlimited(usize),
+    /// Nothing, for lack of this field.
+    Skipped(&'r Field),
+    Refused(KeyFault<'r>),
 }
 
 impl Limiting {
+    /// `rule` is the rule's place in its set, and `matching` its `match`.
+    pub(super) fn due(&self, rule: usize, matching: &Condition, reading: Reading) -> Due<'_> {
+        let meter = match self.tier_for(reading) {
+            Some((index, Tier::Unlimited)) => return Due::Unlimited(index),
+            Some((_, Tier::Metered(meter))) => meter,
+            None => &self.meter,
+        };
+        match self.key.client(reading, matching) {
+            Ok(client) => {
+                let Cost { units, header } = self.cost_for(reading).clone();
+                Due::Charge(Charge { rule, meter: Arc::clone(meter), client, cost: units, cost_header: header })
+            }
+            Err(KeyFault::Missing(field)) if self.key.if_missing == IfMissing::Skip => Due::Skipped(field),
+            Err(fault) => Due::Refused(fault),
+        }
+    }
+
     /// The first override that holds and sets a limit, with its index.
-    pub fn tier_for(&self, reading: Reading) -> Option<(usize, &Tier)> {
+    fn tier_for(&self, reading: Reading) -> Option<(usize, &Tier)> {
         let mut overrides = self.overrides.iter().enumerate();
         overrides.find_map(|(index, it)| Some((index, it.tier.as_ref().filter(|_| it.when.holds(reading))?)))
     }
@@ -135,7 +146,7 @@ impl Limiting {
 }
 
 impl Override {
-    fn meter(&self) -> Option<&Arc<Meter>> {
+    pub(super) fn meter(&self) -> Option<&Arc<Meter>> {
         if let Some(Tier::Metered(meter)) = &self.tier { Some(meter) } else { None }
     }
 }

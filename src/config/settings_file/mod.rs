@@ -97,7 +97,7 @@ fn secret(entry: Entry) -> Option<Secret> {
 fn read_store(entry: Entry, store: &mut StoreSettings, files: &mut NamedFiles) -> Option<()> {
     let section = entry.section(&["redis", "ca", "prefix", "timeout", "on_failure", "gateways", "max_keys"])?;
     store.redis = section.read("redis", |entry| {
-        if entry.scalar().is_none_or(|url| url.contains('@')) {
+        if entry.scalar().is_none_or(|url| url.contains(['@', '?'])) {
             entry.conceal();
         }
         entry.parse(|url| url.parse().map_err(|fault| Flaw::new("invalid URL", fault)))

@@ -189,6 +189,10 @@ impl<'a> Entry<'a> {
 
     /// As [`Self::record`], for a part of the configuration whose lines may all be commented out.
     pub fn section(self, known: &[&str]) -> Option<Record<'a>> {
+        if !self.is_map() {
+            // It may be the value of one of the section's fields, such as a token.
+            self.conceal();
+        }
         if self.is_null() { None } else { self.record(known) }
     }
 }

@@ -11,10 +11,14 @@ pub fn explain(text: &str, error: &ScanError) -> (Span, Flaw) {
     let line = line_at(text, position.line);
     let culprit = line.chars().nth(position.column);
     let complaint = error.info();
+    // The parser blames the value above a tab, when it meets the tab while looking for that value's end.
+    let mut suspects = text.lines().zip(1..).skip(position.line.saturating_sub(1));
+    let tab = suspects.find_map(|(text, line)| Some(Position { line, column: indentation(text).find('\t')? }));
+    if let Some(tab) = tab.filter(|tab| tab.line == position.line || complaint.contains("found a tab")) {
+        return (Span::at(tab), Flaw::new("YAML does not allow tabs for indentation", "indent with spaces"));
+    }
     let flaw = if complaint.contains("recursion limit") {
         too_deep()
-    } else if indentation(line).contains('\t') || complaint.contains("a tab") || complaint.starts_with("tab") {
-        Flaw::new("YAML does not allow tabs for indentation", "indent with spaces")
     } else if culprit == Some('*') {
         let fix = "put a pattern in quotes, as in \"*.example.com\"; an alias needs its &anchor above it";
         Flaw::new("YAML reads a leading * as an alias, and there is no such anchor", fix)

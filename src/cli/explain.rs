@@ -1,0 +1,150 @@
+//! `penstock explain`
+
+use std::fmt::{self, Write};
+use std::net::IpAddr;
+
+use http::header::HOST;
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri};
+use serde::Serialize;
+
+use super::flags::RuleFlags;
+use super::{Failure, print, print_json};
+use crate::config::{self, Loaded};
+use crate::request::{Facts, Field};
+use crate::rules::{Action, Counter, Finding};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    rules: RuleFlags,
+    /// The request's method
+    #[arg(short = 'X', long, default_value = "GET")]
+    method: Method,
+    /// A header of the request; may be repeated
+    #[arg(short = 'H', long = "header", value_name = "NAME: VALUE")]
+    headers: Vec<String>,
+    /// The address that the request comes from
+    #[arg(long, default_value = "127.0.0.1")]
+    ip: IpAddr,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    /// The request's URL, or only its path
+    url: String,
+}
+
+#[derive(Serialize)]
+struct Explanation<'a> {
+    method: &'a str,
+    host: String,
+    /// Its readings, the resolved one first.
+    paths: Vec<String>,
+    ip: String,
+    user: Option<String>,
+    upstream: Option<&'a str>,
+    /// `limit`, `pass`, `exempt`, `block`, `unauthorized` or `invalid`.
+    action: &'static str,
+    rules: Vec<Finding<'a>>,
+}
+
+pub fn run(args: Args) -> Result<(), Failure> {
+    let (target, headers) = request_head(&args.url, &args.headers)?;
+    let Loaded { settings, rules, .. } = config::load(&args.rules.sources()?)?;
+
+    let facts = Facts::new(&args.method, &target, &headers, args.ip, &settings.identity);
+    let show = |field, value: &str| settings.identity.redaction.show(&field, value.as_bytes()).into_owned();
+    let upstream = settings.upstreams.iter().find(|upstream| upstream.condition.matches(&facts));
+    let explanation = Explanation {
+        method: args.method.as_str(),
+        host: show(Field::Host, facts.host()),
+        paths: facts.readings().map(|reading| show(Field::Path, reading.path)).collect(),
+        ip: show(Field::Ip, &facts.ip().to_string()),
+        user: facts.shown_user().map(String::from),
+        upstream: upstream.map(|upstream| upstream.name.as_str()),
+        action: match rules.assess(&facts).action {
+            Action::Charge(charges) if charges.iter().all(|charge| charge.meter.terms.shadow) => "pass",
+            Action::Charge(_) => "limit",
+            Action::Exempt(_) => "exempt",
+            Action::Block(_) => "block",
+            Action::Unidentified { .. } => "unauthorized",
+            Action::Ambiguous { .. } => "invalid",
+        },
+        rules: rules.explain(&facts),
+    };
+    if args.json { print_json(&explanation) } else { print(explanation.to_string()) }
+}
+
+/// The target and headers that curl would send. Faults quote neither, as both may hold secrets.
+fn request_head(url: &str, lines: &[String]) -> Result<(Uri, HeaderMap), Failure> {
+    let mut headers = HeaderMap::new();
+    for line in lines {
+        let header = line.split_once(':').and_then(|(name, value)| {
+            Some((name.trim().parse::<HeaderName>().ok()?, HeaderValue::from_bytes(value.trim().as_bytes()).ok()?))
+        });
+        let (name, value) = header.ok_or_else(|| Failure::Usage("a header is written -H 'name: value'".to_owned()))?;
+        headers.try_append(name, value)?;
+    }
+    let has_scheme = url.split_once("://").is_some_and(|(scheme, _)| !scheme.contains(['/', '?']));
+    let url = if has_scheme || url.starts_with('/') { url.parse() } else { format!("http://{url}").parse::<Uri>() };
+    let url = url.map_err(|fault| Failure::Usage(format!("invalid URL: {fault}; percent-encode spaces")))?;
+    if let Some(host) = url.host() {
+        headers.try_entry(HOST)?.or_try_insert(host.parse()?)?;
+    }
+    let query = url.query().map(|query| format!("?{query}")).unwrap_or_default();
+    Ok((format!("{}{query}", url.path()).parse()?, headers))
+}
+
+impl fmt::Display for Explanation<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let outcome = match self.action {
+            "limit" => "passes while every limit below has room",
+            "exempt" => "exempt from every limit",
+            "block" => "403, blocked",
+            "unauthorized" => "401, a key is missing",
+            "invalid" => "400, a key is ambiguous",
+            _ => "passes, as no limit applies",
+        };
+        let paths: Vec<_> = self.paths.iter().map(|path| format!("{}{path}", self.host)).collect();
+        writeln!(f, "request   {} {}", self.method, Printable(&paths.join(", also read as ")))?;
+        writeln!(f, "ip        {}", self.ip)?;
+        writeln!(f, "user      {}", Printable(self.user.as_deref().unwrap_or("(none)")))?;
+        writeln!(f, "upstream  {}", self.upstream.unwrap_or("(none)"))?;
+        writeln!(f, "outcome   {outcome}\n")?;
+
+        let width = self.rules.iter().map(|rule| rule.name.len()).fold("RULE".len(), usize::max);
+        writeln!(f, "{:width$}  APPLIES  DETAIL", "RULE")?;
+        let (applying, others): (Vec<_>, Vec<_>) = self.rules.iter().partition(|rule| rule.applies);
+        for rule in applying.into_iter().chain(others) {
+            let applies = match (rule.applies, rule.shadow) {
+                (true, true) => "shadow",
+                (true, false) => "yes",
+                (false, _) => "no",
+            };
+            writeln!(f, "{:width$}  {applies:7}  {}", rule.name, Printable(&detail(rule)))?;
+        }
+        Ok(())
+    }
+}
+
+fn detail(rule: &Finding) -> String {
+    let describe = |Counter { key, limit, algorithm, cost, tier, .. }: &Counter| {
+        let algorithm = algorithm.map(|name| format!(", {name}")).unwrap_or_default();
+        let tier = tier.map(|index| format!(" (override {index})")).unwrap_or_default();
+        format!("{limit}{tier}{algorithm}, cost {cost}, key {key}")
+    };
+    let counters: Vec<_> = rule.counter.iter().chain(&rule.also).map(describe).collect();
+    match &rule.reason {
+        Some(reason) => reason.clone(),
+        None if counters.is_empty() => rule.action.to_owned(),
+        None => counters.join("; and "),
+    }
+}
+
+/// Text whose control characters can't reach the terminal.
+struct Printable<'a>(&'a str);
+
+impl fmt::Display for Printable<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.chars().try_for_each(|it| if it.is_control() { it.escape_default().fmt(f) } else { f.write_char(it) })
+    }
+}

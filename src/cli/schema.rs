@@ -1,0 +1,14 @@
+//! `penstock schema`
+
+use super::{Failure, print_json};
+use crate::config::Schema;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The kind of file to describe
+    file: Schema,
+}
+
+pub fn run(args: Args) -> Result<(), Failure> {
+    print_json(&args.file.document()?)
+}

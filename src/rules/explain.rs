@@ -1,0 +1,133 @@
+//! Why each rule does or does not apply to a request.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use super::assess::one_per_counter;
+use super::rule::Due;
+use super::{Effect, KeyFault, Limiting, Rule, RuleSet, Test};
+use crate::request::{Facts, Field, Reading};
+use crate::store::{Allowance, Charge, Charges};
+
+/// A failed test shows this many of its patterns.
+const MAX_PATTERNS: usize = 5;
+
+#[derive(Debug, Serialize)]
+pub struct Finding<'r> {
+    pub name: &'r str,
+    pub applies: bool,
+    pub action: &'static str,
+    pub shadow: bool,
+    /// Why the rule does not apply, or why it refuses the request without counting it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    #[serde(flatten)]
+    pub counter: Option<Counter>,
+    /// Where the second reading of the path charges another counter.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub also: Option<Counter>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Counter {
+    pub key: String,
+    pub id: String,
+    pub limit: String,
+    pub algorithm: Option<&'static str>,
+    pub capacity: u64,
+    pub cost: u64,
+    /// The index of the override that gave the limit.
+    #[serde(rename = "override")]
+    pub tier: Option<usize>,
+}
+
+impl RuleSet {
+    /// One finding for each rule, in the rules' order.
+    pub fn explain(&self, facts: &Facts) -> Vec<Finding<'_>> {
+        let exempts = |rule: &Rule, reading: Reading| {
+            matches!(rule.effect, Effect::Exempt) && !rule.shadow && rule.applies(reading)
+        };
+        let is_liable = |&reading: &Reading| !self.rules().iter().any(|rule| exempts(rule, reading));
+        let liable: Vec<_> = facts.readings().filter(is_liable).collect();
+        self.rules().iter().enumerate().map(|(index, rule)| self.finding(index, rule, facts, &liable)).collect()
+    }
+
+    /// `liable` are the readings under which the request is not exempt.
+    fn finding<'r>(&self, index: usize, rule: &'r Rule, facts: &Facts, liable: &[Reading]) -> Finding<'r> {
+        let (applies, outcome) = match &rule.effect {
+            _ if !facts.readings().any(|reading| rule.applies(reading)) => {
+                (false, Err(mismatch(rule, facts.resolved())))
+            }
+            Effect::Exempt if liable.iter().any(|&reading| !rule.applies(reading)) => {
+                (false, Err("the path has two readings, and only one of them is exempt".to_owned()))
+            }
+            Effect::Exempt | Effect::Block => (true, Ok(Charges::new())),
+            Effect::Limit(limiting) => charges(index, rule, limiting, liable),
+        };
+        let mut counters = outcome.iter().flatten().map(|charge| self.counter(rule, charge, facts));
+        let (counter, also) = (counters.next(), counters.next());
+        let action = rule.effect.name();
+        Finding { name: &rule.name, applies, action, shadow: rule.shadow, reason: outcome.err(), counter, also }
+    }
+
+    fn counter(&self, rule: &Rule, charge: &Charge, facts: &Facts) -> Counter {
+        let allowance = &charge.meter.allowance;
+        let overrides = rule.limiting().map_or(&[][..], |limiting| &limiting.overrides);
+        Counter {
+            key: self.shown_key(charge, facts).unwrap_or_default(),
+            id: charge.client.to_string(),
+            limit: match allowance {
+                Allowance::Rate(limit) => format!("{}/{}", limit.rate, limit.window),
+                Allowance::Concurrency(places) => format!("{places} in flight"),
+            },
+            algorithm: allowance.limit().map(|limit| limit.algorithm.name()),
+            capacity: allowance.capacity(),
+            cost: charge.cost,
+            tier: overrides.iter().position(|it| it.meter().is_some_and(|meter| Arc::ptr_eq(meter, &charge.meter))),
+        }
+    }
+}
+
+/// Whether a limit whose conditions hold applies, and its charges or the reason for none.
+fn charges(index: usize, rule: &Rule, limiting: &Limiting, liable: &[Reading]) -> (bool, Result<Charges, String>) {
+    let mut charges = Charges::new();
+    let mut excuse = "the request is exempt".to_owned();
+    for &reading in liable.iter().filter(|&&reading| rule.applies(reading)) {
+        match limiting.due(index, &rule.matching, reading) {
+            Due::Charge(charge) => charges.push(charge),
+            Due::Unlimited(tier) => excuse = format!("override {tier} is unlimited"),
+            Due::Skipped(field) => excuse = format!("{field} is missing, and if_missing is skip"),
+            Due::Refused(KeyFault::Missing(field)) => return (true, Err(format!("401: {field} is missing"))),
+            Due::Refused(KeyFault::Conflict(field)) => return (true, Err(format!("400: {field} has several values"))),
+        }
+    }
+    if charges.is_empty() { (false, Err(excuse)) } else { (true, Ok(one_per_counter(charges))) }
+}
+
+fn mismatch(rule: &Rule, reading: Reading) -> String {
+    if !rule.matching.holds(reading) {
+        let failures = rule.matching.failures(reading);
+        let failures = failures.map(|test| format!("{} is {}, not {}", test.field, found(test, reading), wanted(test)));
+        return format!("match: {}", failures.collect::<Vec<_>>().join("; "));
+    }
+    let tests = rule.unless.as_ref().and_then(|unless| unless.holding(reading)).unwrap_or_default();
+    let tests: Vec<_> = tests.iter().map(|test| format!("{} fits {}", test.field, wanted(test))).collect();
+    format!("unless: {}", tests.join(" and "))
+}
+
+fn found(test: &Test, Reading { facts, .. }: Reading) -> String {
+    let show = |value: &[u8]| facts.identity().redaction.show(&test.field, value).into_owned();
+    let values: Vec<_> = match &test.field {
+        Field::Ip => vec![show(facts.ip().to_string().as_bytes())],
+        field => facts.values(field).iter().map(|value| show(value)).collect(),
+    };
+    if values.is_empty() { "absent".to_owned() } else { values.join(" and ") }
+}
+
+fn wanted(test: &Test) -> String {
+    match test.shown.split_at_checked(MAX_PATTERNS) {
+        Some((first, rest @ [_, ..])) => format!("{} or {} more", first.join(", "), rest.len()),
+        _ => test.shown.join(" or "),
+    }
+}
