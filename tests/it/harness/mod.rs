@@ -2,9 +2,11 @@
 
 mod authority;
 mod browser;
+mod check;
 mod client;
 mod folder;
 mod gateway;
+mod issuer;
 mod metrics;
 mod process;
 mod redis_server;
@@ -16,9 +18,11 @@ mod wait;
 
 pub use authority::{Authority, Identity};
 pub use browser::Browser;
+pub use check::{assert_mentions, check_config, check_rules};
 pub use client::{Call, Client, Reply, count};
 pub use folder::Folder;
 pub use gateway::{Fleet, Gateway};
+pub use issuer::{Issuer, KeyServer};
 pub use metrics::Metrics;
 pub use process::{Output, Process, penstock, run};
 pub use redis_server::{Port, RedisServer};

@@ -1,0 +1,62 @@
+//! The examples in the README and the manual work.
+
+use std::fs;
+use std::path::Path;
+
+use crate::harness::{Authority, Folder, check_rules};
+
+const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+
+fn page(name: impl AsRef<Path>) -> String {
+    fs::read_to_string(Path::new(ROOT).join(name)).unwrap()
+}
+
+fn examples<'a>(page: &'a str, language: &str) -> Vec<&'a str> {
+    let opening = format!("```{language}\n");
+    page.split(&opening).skip(1).map(|rest| rest.split("```").next().unwrap()).collect()
+}
+
+/// A configuration, beside the files that examples name.
+fn deployment(config: &str) -> Folder {
+    let authority = Authority::new();
+    let identity = authority.issue();
+    let folder = Folder::with("config/penstock.yaml", config);
+    folder.write("config/chain.pem", identity.cert);
+    folder.write("config/key.pem", identity.key);
+    for roots in
+        config.split(|it: char| !it.is_alphanumeric() && !"-.".contains(it)).filter(|it| it.ends_with("ca.pem"))
+    {
+        folder.write(&format!("config/{roots}"), authority.pem());
+    }
+    for rules in ["rules/a.yaml", "config/rules/a.yaml"] {
+        folder.write(rules, "rules: []");
+    }
+    folder
+}
+
+#[tokio::test]
+async fn every_yaml_example_passes_check() {
+    let manual = fs::read_dir(Path::new(ROOT).join("docs")).unwrap().map(|entry| entry.unwrap().path());
+    let mut checked = 0;
+    for name in manual.filter(|path| path.extension().is_some_and(|it| it == "md")).chain(["README.md".into()]) {
+        for example in examples(&page(&name), "yaml") {
+            let parsed: serde_yaml::Value = serde_yaml::from_str(example).expect(example);
+            let output = if parsed["rules"].is_sequence() {
+                check_rules(example).await
+            } else {
+                deployment(example).penstock(["check", "--config", "config/penstock.yaml"]).await
+            };
+            assert_eq!(output.code, Some(0), "{}:\n{}", name.display(), output.stderr);
+            checked += 1;
+        }
+    }
+    assert!(checked > 10, "{checked} examples");
+}
+
+#[tokio::test]
+async fn explain_prints_what_the_manual_shows() {
+    let manual = page("docs/rules.md");
+    let (command, shown) = examples(&manual, "console")[0].split_once('\n').unwrap();
+    let folder = Folder::with("rules/default.yaml", page("rules/default.yaml"));
+    assert_eq!(folder.penstock(command.split(' ').skip(2)).await.success(), shown);
+}

@@ -1,0 +1,217 @@
+//! Users and claims from bearer tokens.
+
+use jsonwebtoken::{Algorithm, get_current_timestamp as now};
+use serde_json::json;
+
+use crate::harness::{Gateway, Issuer, KeyServer, Setup, Store, eventually, on_both_stores};
+
+/// Answers 401 unless the request's token holds.
+const SIGNED_IN: &str = "rules: [{name: a, key: user, if_missing: deny, limit: 100000/hour}]";
+/// `{"alg":"none"}`
+const UNSIGNED_HEADER: &str = "eyJhbGciOiJub25lIn0";
+
+on_both_stores!(a_bad_token_can_neither_spend_a_quota_nor_gain_a_tier);
+
+async fn holds(gateway: &Gateway, token: &str) -> bool {
+    let status = gateway.get("/").bearer(token).await.status;
+    assert!(matches!(status, 200 | 401), "{status}");
+    status == 200
+}
+
+fn token(issuer: &Issuer) -> String {
+    issuer.sign(json!({"sub": "ann", "exp": now() + 3600}))
+}
+
+fn with_public_key(setup: Setup, issuer: &Issuer) -> Setup {
+    setup.config("identity: {jwt: {public_key: key.pem}}").file("key.pem", &issuer.verifying_key)
+}
+
+async fn a_bad_token_can_neither_spend_a_quota_nor_gain_a_tier(store: Store) {
+    let rules = "rules: [{name: a, key: user, limit: 20/day, overrides: [{when: {claim.plan: pro}, limit: 99/day}]}]";
+    let issuer = Issuer::new(Algorithm::RS256, "a");
+    let gateway = with_public_key(store.setup(rules), &issuer).start().await;
+    let standing = async |token: &str| {
+        let reply = gateway.get("/").bearer(token).user("ann").await;
+        (reply.number("x-ratelimit-limit"), reply.number("x-ratelimit-remaining"))
+    };
+    let until = |exp: u64| json!({"sub": "ann", "plan": "pro", "exp": exp});
+    let good = issuer.sign(until(now() + 600));
+    assert_eq!(standing(&good).await, (99, 98));
+    assert_eq!(standing(&issuer.sign(until(now() + 900))).await, (99, 97));
+
+    let [header, payload, _] = good.split('.').collect::<Vec<_>>()[..] else { panic!("{good}") };
+    let other = issuer.sign(json!({"sub": "eve"}));
+    let bad = [
+        issuer.sign(until(now() - 1)),
+        issuer.sign(json!({"sub": "ann", "plan": "pro", "nbf": now() + 600})),
+        issuer.sign(json!({"sub": "ann", "plan": "pro", "exp": "never"})),
+        format!("{UNSIGNED_HEADER}.{payload}."),
+        format!("{header}.{payload}."),
+        format!("{header}.{payload}.{}", other.rsplit('.').next().unwrap()),
+        Issuer::with_secret(&issuer.verifying_key).sign(until(now() + 600)),
+        Issuer::new(Algorithm::ES256, "a").sign(until(now() + 600)),
+        "junk".to_owned(),
+    ];
+    for (token, left) in bad.iter().zip((0..20).rev()) {
+        assert_eq!(standing(token).await, (20, left), "counted by address: {token}");
+    }
+    assert_eq!(standing(&good).await, (99, 96));
+}
+
+#[tokio::test]
+async fn every_kind_of_key_works_from_a_pem_file_and_from_a_key_set() {
+    for algorithm in [Algorithm::RS256, Algorithm::PS384, Algorithm::ES256, Algorithm::EdDSA] {
+        let (issuer, impostor) = (Issuer::new(algorithm, "a"), Issuer::new(algorithm, "a"));
+        let from_set = Setup::new(SIGNED_IN).config("identity: {jwt: {jwks: keys.json}}");
+        let from_set = from_set.file("keys.json", Issuer::key_set(&[&issuer]));
+        for setup in [from_set, with_public_key(Setup::new(SIGNED_IN), &issuer)] {
+            let gateway = setup.start().await;
+            assert!(holds(&gateway, &token(&issuer)).await, "{algorithm:?}");
+            assert!(!holds(&gateway, &token(&impostor)).await, "{algorithm:?}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_secret_from_the_environment_beats_the_file_and_needs_none() {
+    let (in_file, in_environment) = (token(&Issuer::with_secret("file")), token(&Issuer::with_secret("environment")));
+    let configured = Setup::new(SIGNED_IN).config("identity: {jwt: {secret: file}}");
+    assert!(holds(&configured.start().await, &in_file).await);
+    for setup in [configured, Setup::new(SIGNED_IN)] {
+        let gateway = setup.env("PENSTOCK_JWT_SECRET", "environment").start().await;
+        assert!(holds(&gateway, &in_environment).await && !holds(&gateway, &in_file).await);
+    }
+}
+
+#[tokio::test]
+async fn issuer_and_audience_must_hold_where_they_are_configured() {
+    let issuer = Issuer::with_secret("s");
+    let gateway = Setup::new(SIGNED_IN).config("identity: {jwt: {secret: s, issuer: us, audience: api}}").start().await;
+    for (claims, good) in [
+        (json!({"sub": "a", "iss": "us", "aud": "api"}), true),
+        (json!({"sub": 7, "iss": "us", "aud": ["web", "api"]}), true),
+        (json!({"sub": "a", "iss": "them", "aud": "api"}), false),
+        (json!({"sub": "a", "iss": "us", "aud": "web"}), false),
+        (json!({"sub": "a", "iss": "us"}), false),
+        (json!({"sub": "a", "aud": "api"}), false),
+    ] {
+        assert_eq!(holds(&gateway, &issuer.sign(claims.clone())).await, good, "{claims}");
+    }
+}
+
+#[tokio::test]
+async fn claims_may_be_nested_listed_or_named_with_dots() {
+    let condition = "{claim.org.tier: 3, claim.roles: admin, 'claim.https://a.test/paid': true}";
+    let rules = format!("rules: [{{name: a, unless: {condition}, action: block}}]");
+    let gateway = Setup::new(&rules).config("identity: {jwt: {secret: s}}").start().await;
+    for (roles, status) in [(json!(["staff", "admin"]), 200), (json!(["staff"]), 403)] {
+        let claims = json!({"org": {"tier": 3}, "roles": roles, "https://a.test/paid": true, "aud": "any"});
+        let authorization = format!("bearer {}", Issuer::with_secret("s").sign(claims));
+        assert_eq!(gateway.get("/").header("authorization", authorization).await.status, status);
+    }
+}
+
+#[tokio::test]
+async fn a_second_token_is_no_way_around_a_users_limit() {
+    let rules = "rules: [{name: a, key: user, if_missing: skip, limit: 1/hour}]";
+    let gateway = Setup::new(rules).config("identity: {jwt: {secret: s}}").start().await;
+    assert_eq!(gateway.get("/").bearer(&token(&Issuer::with_secret("s"))).bearer("junk").await.status, 400);
+}
+
+#[tokio::test]
+async fn a_token_that_was_verified_does_not_outlive_its_expiry() {
+    let gateway = Setup::new(SIGNED_IN).config("identity: {jwt: {secret: s}}").start().await;
+    let mut accepted = (String::new(), 0);
+    eventually("a short-lived token is accepted", async || {
+        let expiry = now() + 2;
+        accepted = (Issuer::with_secret("s").sign(json!({"sub": "ann", "exp": expiry})), expiry);
+        holds(&gateway, &accepted.0).await
+    })
+    .await;
+    eventually("it expires", async || now() >= accepted.1).await;
+    assert!(!holds(&gateway, &accepted.0).await);
+}
+
+#[tokio::test]
+async fn a_rotation_in_a_file_admits_the_new_key_and_ends_the_old() {
+    let (old, new) = (Issuer::new(Algorithm::ES256, "old"), Issuer::new(Algorithm::ES256, "new"));
+    let (old_token, setup) = (token(&old), Setup::new(SIGNED_IN).config("identity: {jwt: {jwks: keys.json}}"));
+    let gateway = setup.file("keys.json", Issuer::key_set(&[&old])).start().await;
+    assert!(holds(&gateway, &old_token).await);
+    gateway.edit("keys.json", Issuer::key_set(&[&new])).await;
+    assert!(holds(&gateway, &token(&new)).await && !holds(&gateway, &old_token).await);
+}
+
+/// A gateway that has fetched the key that signed the token.
+async fn fetched() -> (KeyServer, Gateway, String) {
+    let issuer = Issuer::new(Algorithm::ES256, "old");
+    let (keys, token) = (KeyServer::new(Some(Issuer::key_set(&[&issuer]))), token(&issuer));
+    let gateway = Setup::new(SIGNED_IN).config(&keys.config()).start().await;
+    eventually("the keys are fetched", async || holds(&gateway, &token).await).await;
+    (keys, gateway, token)
+}
+
+#[tokio::test]
+async fn an_unknown_key_id_fetches_the_keys_again_and_ends_tokens_of_removed_keys() {
+    let (keys, gateway, old_token) = fetched().await;
+    let new = Issuer::new(Algorithm::EdDSA, "new");
+    keys.serve(Some(Issuer::key_set(&[&new])));
+    eventually("the new key is used", async || holds(&gateway, &token(&new)).await).await;
+    assert!(!holds(&gateway, &old_token).await);
+}
+
+#[tokio::test]
+async fn unknown_key_ids_cannot_flood_the_key_server() {
+    let (keys, gateway, _) = fetched().await;
+    let started = now();
+    for n in 0..100 {
+        assert!(!holds(&gateway, &token(&Issuer::new(Algorithm::ES256, &format!("k{n}")))).await);
+    }
+    let (fetches, seconds) = (keys.server.requests() as u64, now() - started);
+    assert!(fetches <= 4 + seconds / 3, "{fetches} fetches in {seconds} s");
+}
+
+#[tokio::test]
+async fn a_key_server_that_is_silent_broken_or_gone_leaves_the_last_good_keys() {
+    for fault in ["silent", "broken", "gone"] {
+        let (keys, gateway, good) = fetched().await;
+        let fetches = keys.server.requests();
+        match fault {
+            "silent" => keys.serve(None),
+            "broken" => keys.serve(Some("<html>".to_owned())),
+            _ => keys.server.stop().await,
+        }
+        let unknown = token(&Issuer::new(Algorithm::ES256, "unknown"));
+        eventually("a fetch meets the fault", async || {
+            assert!(!holds(&gateway, &unknown).await);
+            gateway.process.log().contains("can't refresh") || (fault == "silent" && keys.server.requests() > fetches)
+        })
+        .await;
+        assert!(holds(&gateway, &good).await, "{fault}");
+        gateway.edit_rules(&SIGNED_IN.replace("100000", "99999")).await;
+        assert!(holds(&gateway, &good).await, "{fault}, after a reload");
+    }
+}
+
+#[tokio::test]
+async fn a_gateway_starts_without_its_key_server_and_finds_it_later() {
+    let issuer = Issuer::new(Algorithm::ES256, "a");
+    let keys = KeyServer::new(Some(Issuer::key_set(&[&issuer])));
+    keys.server.stop().await;
+    let gateway = Setup::new(SIGNED_IN).config(&keys.config()).start().await;
+    assert!(!holds(&gateway, &token(&issuer)).await);
+    keys.server.resume();
+    eventually("the keys are fetched", async || holds(&gateway, &token(&issuer)).await).await;
+}
+
+#[tokio::test]
+async fn explain_fetches_the_keys_and_check_does_not() {
+    let issuer = Issuer::new(Algorithm::ES256, "a");
+    let keys = KeyServer::new(Some(Issuer::key_set(&[&issuer])));
+    let folder = Setup::new(SIGNED_IN).config(&keys.config()).folder();
+    folder.penstock(["check", "--config", "penstock.yaml"]).await.success();
+    assert_eq!(keys.server.connections(), 0);
+    let header = format!("authorization: Bearer {}", token(&issuer));
+    let explained = folder.penstock(["explain", "--config", "penstock.yaml", "--json", "-H", &header, "/"]).await;
+    assert_eq!(explained.json()["user"], "ann");
+}

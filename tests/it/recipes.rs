@@ -1,0 +1,96 @@
+//! Each recipe of `docs/recipes.md` does what the page says.
+
+use std::time::{Duration, Instant};
+
+use serde_json::json;
+
+use crate::harness::{Gateway, Issuer, Setup, count};
+
+/// The first YAML example under a heading.
+fn recipe(heading: &str) -> Setup {
+    let (_, section) = include_str!("../../docs/recipes.md").split_once(&format!("# {heading}\n")).expect(heading);
+    let (rules, _) = section.split_once("```yaml\n").unwrap().1.split_once("```").unwrap();
+    Setup::new(rules).behind_proxy().env("PENSTOCK_JWT_SECRET", "s")
+}
+
+fn token(user: &str, plan: &str) -> String {
+    Issuer::with_secret("s").sign(json!({"sub": user, "plan": plan}))
+}
+
+async fn login(gateway: &Gateway, address: &str, status: u16) -> u16 {
+    gateway.post("/login").ip(address).upstream_status(status).await.status
+}
+
+#[tokio::test]
+async fn a_public_api_gives_more_to_signed_in_users_and_charges_more_for_search() {
+    let gateway = recipe("A public API").start().await;
+    assert_eq!(gateway.passes("/search", 7).await, 6);
+    assert_eq!(gateway.get("/").bearer("forged").await.status, 429);
+    let signed_in = gateway.get("/search").bearer(&token("ann", "free")).await;
+    assert_eq!((signed_in.status, signed_in.number("x-ratelimit-remaining")), (200, 490));
+    assert_eq!(gateway.get("/").ip("192.0.2.1").await.number("x-ratelimit-remaining"), 59);
+}
+
+#[tokio::test]
+async fn plans_share_a_monthly_quota_that_an_upgrade_raises() {
+    let gateway = recipe("Free and paid plans").config("headers: [ietf]").start().await;
+    let standing = async |plan| gateway.get("/").bearer(&token("ann", plan)).await.header("ratelimit").to_owned();
+    assert_eq!(gateway.get("/").await.status, 401);
+    assert!(standing("free").await.contains("\"monthly\";r=999;"));
+    assert!(standing("pro").await.contains("\"monthly\";r=999998;"));
+    assert!(!standing("enterprise").await.contains("monthly"));
+}
+
+#[tokio::test]
+async fn login_protection_counts_only_failures_and_then_bans() {
+    let gateway = recipe("Login protection").start().await;
+    for status in [200; 8].into_iter().chain([401; 5]) {
+        assert_eq!(login(&gateway, "192.0.2.1", status).await, status);
+    }
+    let refused = gateway.post("/login").ip("192.0.2.1").await;
+    assert_eq!((refused.status, refused.number("retry-after")), (429, 3600));
+    assert_eq!(login(&gateway, "192.0.2.2", 200).await, 200);
+}
+
+#[tokio::test]
+async fn a_model_api_charges_the_tokens_that_the_upstream_reports() {
+    let gateway = recipe("A model API").start().await;
+    let ask = |key| gateway.post("/v1/chat").header("x-api-key", key);
+    assert_eq!(gateway.post("/v1/chat").await.status, 401);
+    assert_eq!(ask("a").upstream_header("x-tokens-used", 200_000).await.status, 200);
+    assert_eq!(ask("a").await.json()["violated-policies"], json!(["tokens"]));
+
+    let streams: Vec<_> = (0..4).map(|_| ask("b").held().spawn()).collect();
+    gateway.upstream().holds(streams.len()).await;
+    assert_eq!(ask("b").await.json()["violated-policies"], json!(["streams"]));
+}
+
+#[tokio::test]
+async fn a_queue_spaces_requests_out_and_refuses_the_overflow() {
+    let gateway = recipe("Shielding a slow upstream").start().await;
+    let started = Instant::now();
+    let replies = gateway.get("/reports/1").at_once(100).await;
+    let passed = count(&replies, 200);
+    assert!(passed >= 21 && passed + count(&replies, 429) == 100, "{passed}");
+    assert!(started.elapsed() >= Duration::from_millis(99) * (passed as u32 - 1), "{passed} passed");
+}
+
+#[tokio::test]
+async fn a_limit_in_shadow_is_measured_but_refuses_nothing() {
+    let gateway = recipe("Trying a limit in shadow").start().await;
+    assert_eq!(gateway.passes("/export", 25).await, 25);
+    gateway.metric_reaches(r#"penstock_rule_decisions_total{decision="shadowed",rule="exports"}"#, 5.0).await;
+}
+
+#[tokio::test]
+async fn the_nginx_translation_passes_the_burst_and_one_more() {
+    assert_eq!(recipe("From nginx").start().await.passes("/", 10).await, 6);
+}
+
+#[tokio::test]
+async fn the_envoy_translation_counts_each_tenant_with_one_exception() {
+    let gateway = recipe("From Envoy").start().await;
+    let limit = async |tenant| gateway.post("/").header("x-tenant", tenant).await.number("x-ratelimit-limit");
+    assert_eq!((limit("small").await, limit("big").await), (100, 5000));
+    assert!(!gateway.post("/").await.headers.contains_key("x-ratelimit-limit"));
+}
