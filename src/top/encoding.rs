@@ -80,13 +80,16 @@ mod tests {
     fn summary() -> Summary {
         let mut tally = Tally::default();
         tally.add(b"/a", 300);
-        tally.take().unwrap()
+        tally.add(b"/b", 400);
+        let mut summary = Summary::default();
+        summary.merge(&tally.take().unwrap(), 1);
+        summary
     }
 
     #[test]
     fn the_stored_format_and_its_hash_are_pinned() {
         let hex: String = summary().encode().iter().map(|byte| format!("{byte:02x}")).collect();
-        assert_eq!(hex, "01022f61ac02008510ac02008026ac02009f1bac02008d24ac0200cb0a");
+        assert_eq!(hex, "01022f629003008510ac02008026ac02009f1bac02008d24ac0200cb0a");
         assert_eq!(Summary::decode(&summary().encode()), Some(summary()));
     }
 

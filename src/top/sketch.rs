@@ -29,13 +29,11 @@ impl Sketch {
         key.cells().into_iter().fold(u32::MAX, |least, cell| least.min(self.cells[cell]))
     }
 
-    /// Returns the new estimate. Cells above it are left alone (a conservative update), which spares other keys.
-    pub fn add(&mut self, key: Fingerprint, count: u32) -> u32 {
-        let estimate = self.estimate(key).saturating_add(count);
+    /// Makes the key's estimate at least this. Higher cells are left alone, which spares the keys that share them.
+    pub fn raise(&mut self, key: Fingerprint, estimate: u32) {
         for cell in key.cells() {
             self.cells[cell] = self.cells[cell].max(estimate);
         }
-        estimate
     }
 
     pub fn merge(&mut self, other: &Self) {

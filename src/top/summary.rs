@@ -7,8 +7,8 @@ use super::sketch::{Fingerprint, Sketch};
 /// How many keys a stored summary keeps by name.
 pub const CANDIDATES: usize = 400;
 
-/// A sketch of all keys, and counts of their own for the heaviest. Noise in a sketch grows with all that is added to
-/// it; a candidate's count only picks up the noise of the parts in which it was no candidate.
+/// Counts of their own for the heaviest keys, the candidates, and a sketch of the rest. Were the heaviest in the sketch
+/// too, a few of a million light keys would share all their cells with them, and pass for top talkers.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Summary {
     pub(super) sketch: Sketch,
@@ -28,7 +28,12 @@ impl Summary {
         }
         self.sketch.merge(&other.sketch);
         if self.counts.len() > keep {
-            self.counts = self.heaviest(keep).into_iter().map(|(key, count)| (key.into(), count)).collect();
+            let mut ranked: Vec<_> = self.counts.drain().collect();
+            ranked.select_nth_unstable_by(keep, |a, b| (b.1, &a.0).cmp(&(a.1, &b.0)));
+            for (key, count) in ranked.drain(keep..) {
+                self.sketch.raise(Fingerprint::of(&key), count.try_into().unwrap_or(u32::MAX));
+            }
+            self.counts.extend(ranked);
         }
     }
 

@@ -1,23 +1,24 @@
-//! Counts keys as they come, and keeps the text of those that may be among the heaviest. Adding never allocates.
+//! Counts keys as they come: the heaviest by name, the others in a sketch. Adding never allocates.
 
 use std::cmp::Reverse;
 use std::ops::Range;
 
-use foldhash::{HashSet, HashSetExt};
+use foldhash::{HashMap, HashMapExt};
 
 use super::Summary;
 use super::key::MAX_KEY;
 use super::sketch::{Fingerprint, Sketch};
 use super::summary::CANDIDATES;
 
-/// Candidates are let in until there are this many, and then the lighter half goes. That keeps the same keys as a
-/// heap would, at a constant cost for each.
+/// Candidates are let in until there are this many, and then the lighter half goes. That does a heap's job at a
+/// constant cost for each key.
 const ROOM: usize = 2 * CANDIDATES;
 
 pub struct Tally {
     sketch: Sketch,
     candidates: Vec<Candidate>,
-    known: HashSet<Fingerprint>,
+    /// Places in `candidates`.
+    places: HashMap<Fingerprint, usize>,
     /// The candidates' keys, end to end.
     keys: Vec<u8>,
     /// A key must be heavier than this to become a candidate.
@@ -27,36 +28,44 @@ pub struct Tally {
 struct Candidate {
     fingerprint: Fingerprint,
     key: Range<usize>,
-    weight: u32,
+    count: u32,
 }
 
 impl Tally {
     pub fn add(&mut self, key: &[u8], count: u32) {
         let fingerprint = Fingerprint::of(key);
-        let weight = self.sketch.add(fingerprint, count);
-        if weight > self.floor && self.known.insert(fingerprint) {
-            let start = self.keys.len();
-            self.keys.extend_from_slice(key);
-            self.candidates.push(Candidate { fingerprint, key: start..self.keys.len(), weight });
-            if self.candidates.len() == ROOM {
-                self.drop_lighter_half();
-            }
+        if let Some(&place) = self.places.get(&fingerprint) {
+            let candidate = &mut self.candidates[place];
+            candidate.count = candidate.count.saturating_add(count);
+            return;
+        }
+        let count = self.sketch.estimate(fingerprint).saturating_add(count);
+        if count <= self.floor {
+            return self.sketch.raise(fingerprint, count);
+        }
+        let start = self.keys.len();
+        self.keys.extend_from_slice(key);
+        self.places.insert(fingerprint, self.candidates.len());
+        self.candidates.push(Candidate { fingerprint, key: start..self.keys.len(), count });
+        if self.candidates.len() == ROOM {
+            self.drop_lighter_half();
         }
     }
 
     fn drop_lighter_half(&mut self) {
-        for candidate in &mut self.candidates {
-            candidate.weight = self.sketch.estimate(candidate.fingerprint);
+        let median = self.candidates.select_nth_unstable_by_key(CANDIDATES, |it| Reverse(it.count)).1.count;
+        // The margin keeps thousands of equally heavy keys from taking turns as candidates.
+        self.floor = median.saturating_add(median / 4);
+        for dropped in self.candidates.drain(CANDIDATES..) {
+            self.sketch.raise(dropped.fingerprint, dropped.count);
         }
-        self.floor = self.candidates.select_nth_unstable_by_key(CANDIDATES, |c| Reverse(c.weight)).1.weight;
-        self.candidates.truncate(CANDIDATES);
 
         // In this order, each key moves down over bytes that are no longer needed.
         self.candidates.sort_unstable_by_key(|candidate| candidate.key.start);
-        self.known.clear();
+        self.places.clear();
         let mut end = 0;
-        for candidate in &mut self.candidates {
-            self.known.insert(candidate.fingerprint);
+        for (place, candidate) in self.candidates.iter_mut().enumerate() {
+            self.places.insert(candidate.fingerprint, place);
             self.keys.copy_within(candidate.key.clone(), end);
             candidate.key = end..end + candidate.key.len();
             end = candidate.key.end;
@@ -69,12 +78,8 @@ impl Tally {
         if self.candidates.is_empty() {
             return None;
         }
-        let counts = self
-            .candidates
-            .drain(..)
-            .map(|candidate| (self.keys[candidate.key].into(), self.sketch.estimate(candidate.fingerprint).into()))
-            .collect();
-        self.known.clear();
+        let counts = self.candidates.drain(..).map(|it| (self.keys[it.key].into(), it.count.into())).collect();
+        self.places.clear();
         self.keys.clear();
         self.floor = 0;
         Some(Summary { sketch: std::mem::take(&mut self.sketch), counts })
@@ -86,7 +91,7 @@ impl Default for Tally {
         Self {
             sketch: Sketch::default(),
             candidates: Vec::with_capacity(ROOM),
-            known: HashSet::with_capacity(ROOM),
+            places: HashMap::with_capacity(ROOM),
             keys: Vec::with_capacity(ROOM * MAX_KEY),
             floor: 0,
         }

@@ -50,6 +50,8 @@ pub enum Flaw {
     Json,
     #[error("longer than 1 MiB")]
     Length,
+    #[error("lines that end in a carriage return alone")]
+    LineEnding,
 }
 
 /// Tells the format line by line, so that logs may be mixed.
@@ -60,6 +62,7 @@ impl Parser {
     pub fn parse<'a>(&mut self, line: &'a [u8]) -> Result<Record<'a>, Flaw> {
         match line.trim_ascii_start() {
             _ if line.len() > MAX_LINE => Err(Flaw::Length),
+            line if memchr::memchr(b'\r', line.trim_ascii_end()).is_some() => Err(Flaw::LineEnding),
             line @ [b'{', ..] => own_format::parse(line),
             line => common_format::parse(line, &mut self.0),
         }

@@ -162,6 +162,8 @@ async fn logs_that_cannot_be_read_are_errors_that_name_the_cause() {
     let packed = gzip(&at(&[0, 1, 2]));
     for command in ["replay", "report"] {
         assert!(tool(command, ONE_IN_TEN, &["junk\n"]).await.failure().contains("0.log:1: no client IP address"));
+        let joined = at(&[0, 1]).replace('\n', "\r");
+        assert!(tool(command, ONE_IN_TEN, &[joined]).await.failure().contains("carriage return"));
         assert!(tool(command, ONE_IN_TEN, &[""]).await.failure().contains("no readable line"));
         assert!(tool(command, ONE_IN_TEN, &[&packed[..30]]).await.failure().contains("cannot read 0.log"));
         let absent = run(&mut penstock([command, "--limit", "1/s", "absent.log"])).await;
