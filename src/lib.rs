@@ -3,13 +3,18 @@
 //! This library exists for the `penstock` binary, its tests and its benchmarks. It promises no Rust API:
 //! anything in it may change in any release.
 
+pub mod admin;
 pub mod algorithm;
 pub mod cli;
 pub mod config;
+pub mod gateway;
 pub mod limiter;
+pub mod proxy;
 pub mod request;
 pub mod rules;
+pub mod server;
 pub mod store;
 pub mod telemetry;
 pub mod top;
 pub mod traffic;
+pub mod upstream;

@@ -2,6 +2,7 @@
 
 mod check;
 mod completions;
+mod demo;
 mod explain;
 mod failure;
 mod flags;
@@ -9,6 +10,7 @@ mod logs;
 mod replay;
 mod report;
 mod schema;
+mod serve;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -27,6 +29,10 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run the gateway
+    Serve(serve::Args),
+    /// Run a gateway in front of a built-in echo server, to try it out
+    Demo(demo::Args),
     /// Validate the configuration and the rules, without using the network
     Check(check::Args),
     /// Show what rules would have done to the traffic in access logs
@@ -44,6 +50,8 @@ enum Command {
 /// Runs the command that the process's arguments name.
 pub fn run() -> ExitCode {
     let outcome = match Cli::parse().command {
+        Command::Serve(args) => serve::run(args),
+        Command::Demo(args) => demo::run(args),
         Command::Check(args) => check::run(args),
         Command::Replay(args) => replay::run(args),
         Command::Report(args) => report::run(args),

@@ -49,7 +49,7 @@ impl Condition {
         self.is_always() || self.holds(facts.resolved())
     }
 
-    pub(super) fn is_always(&self) -> bool {
+    pub fn is_always(&self) -> bool {
         self.alternatives.iter().any(Vec::is_empty)
     }
 

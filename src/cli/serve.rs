@@ -1,0 +1,24 @@
+//! `penstock serve`
+
+use super::Failure;
+use super::flags::GatewayFlags;
+use crate::server;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    gateway: GatewayFlags,
+}
+
+pub fn run(args: Args) -> Result<(), Failure> {
+    let sources = args.gateway.serving()?;
+    until_done(server::run(sources, |_, _| {}))
+}
+
+/// Does not wait for a name lookup or a file read that hangs.
+pub(super) fn until_done<E: Into<Failure>>(gateway: impl Future<Output = Result<(), E>>) -> Result<(), Failure> {
+    let runtime = server::runtime()?;
+    let outcome = runtime.block_on(gateway);
+    runtime.shutdown_background();
+    outcome.map_err(Into::into)
+}

@@ -1,0 +1,66 @@
+//! The headers that tell a client where it stands.
+
+use std::fmt::Write;
+
+use http::{HeaderMap, HeaderName, HeaderValue};
+
+use crate::algorithm::{CalendarUnit, Window};
+use crate::config::LimitHeaders;
+use crate::limiter::{Ruling, Verdict};
+use crate::proxy::seconds;
+
+static LIMIT: HeaderName = HeaderName::from_static("x-ratelimit-limit");
+static REMAINING: HeaderName = HeaderName::from_static("x-ratelimit-remaining");
+static RESET: HeaderName = HeaderName::from_static("x-ratelimit-reset");
+static RETRY_AFTER: HeaderName = HeaderName::from_static("x-ratelimit-retry-after");
+static IETF_POLICY: HeaderName = HeaderName::from_static("ratelimit-policy");
+static IETF_STANDING: HeaderName = HeaderName::from_static("ratelimit");
+
+/// Replaces the upstream's headers of the same names.
+pub(super) fn add(headers: &mut HeaderMap, verdict: &Verdict, families: LimitHeaders) {
+    if families.x_ratelimit {
+        add_x_ratelimit(headers, verdict);
+    }
+    if families.ietf {
+        add_ietf(headers, verdict);
+    }
+}
+
+fn add_x_ratelimit(headers: &mut HeaderMap, verdict: &Verdict) {
+    if let Some(outcome) = verdict.headline() {
+        headers.insert(&LIMIT, outcome.capacity.into());
+        headers.insert(&REMAINING, outcome.remaining().into());
+        headers.insert(&RESET, seconds(outcome.reset).into());
+    }
+    if let Ruling::Limited { retry } = verdict.ruling() {
+        headers.insert(&RETRY_AFTER, seconds(retry).max(1).into());
+    }
+}
+
+fn add_ietf(headers: &mut HeaderMap, verdict: &Verdict) {
+    let (mut policies, mut standings) = (String::new(), String::new());
+    let mut previous = None;
+    // A rule whose key differs between the readings of a path has two counters, and still gets one item.
+    for (charge, limit, outcome) in
+        verdict.standings().filter(|(charge, ..)| previous.replace(charge.rule) != Some(charge.rule))
+    {
+        let (comma, name) = (if policies.is_empty() { "" } else { ", " }, &charge.meter.rule);
+        let time = if outcome.refusal.is_some() { seconds(outcome.wait).max(1) } else { seconds(outcome.reset) };
+        let _ = write!(standings, "{comma}\"{name}\";r={};t={time}", outcome.remaining());
+        let _ = write!(policies, "{comma}\"{name}\";q={}", limit.rate);
+        if let Some(length) = whole_seconds(&limit.window) {
+            let _ = write!(policies, ";w={length}");
+        }
+    }
+    for (name, items) in [(&IETF_POLICY, policies), (&IETF_STANDING, standings)] {
+        if let Some(items) = HeaderValue::try_from(items).ok().filter(|items| !items.is_empty()) {
+            headers.insert(name, items);
+        }
+    }
+}
+
+/// A month has no one length.
+fn whole_seconds(window: &Window) -> Option<u64> {
+    let fixed = !matches!(window, Window::Calendar(CalendarUnit::Month, _));
+    (fixed && window.length().is_multiple_of(1000)).then(|| window.length() / 1000)
+}

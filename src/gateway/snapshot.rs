@@ -1,0 +1,123 @@
+//! Everything that a reload can change, as one value that is swapped whole.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use arc_swap::{ArcSwap, ArcSwapOption};
+use rustls::ServerConfig;
+use rustls::crypto::aws_lc_rs;
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
+
+use crate::config::{AccessLogTarget, Settings};
+use crate::rules::RuleSet;
+use crate::telemetry::{AccessLog, Metrics, Series};
+use crate::upstream::Upstream;
+
+pub struct Snapshot {
+    pub settings: Settings,
+    pub rules: RuleSet,
+    /// In the order of the settings, as their series are.
+    pub upstreams: Vec<Upstream>,
+    pub series: Series,
+    pub tls: Option<Arc<ServerConfig>>,
+    pub access_log: Option<Arc<AccessLog>>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot open the access log {}: {cause}", path.display())]
+pub struct AccessLogError {
+    path: PathBuf,
+    cause: io::Error,
+}
+
+impl Snapshot {
+    /// What has not changed since the `previous` one carries over: connections, health, counts, the open log.
+    pub fn new(
+        settings: Settings,
+        rules: RuleSet,
+        previous: Option<&Self>,
+        metrics: &Metrics,
+    ) -> Result<Self, AccessLogError> {
+        let upstreams = settings.upstreams.iter().map(|upstream| {
+            let namesake = previous.and_then(|old| old.upstreams.iter().find(|old| old.settings.name == upstream.name));
+            Upstream::new(upstream.clone(), namesake)
+        });
+        let series = previous.map_or(&Series::default(), |old| &old.series).next(
+            rules.rules().iter().map(|rule| &*rule.name),
+            settings.upstreams.iter().map(|upstream| upstream.name.as_str()),
+        );
+        let open_log = previous.and_then(|old| old.access_log.as_ref());
+        Ok(Self {
+            access_log: settings.log.access.as_ref().map(|target| access_log(target, open_log, metrics)).transpose()?,
+            tls: settings.tls.clone().map(tls_config),
+            upstreams: upstreams.collect(),
+            series,
+            settings,
+            rules,
+        })
+    }
+}
+
+fn access_log(
+    target: &AccessLogTarget,
+    open: Option<&Arc<AccessLog>>,
+    metrics: &Metrics,
+) -> Result<Arc<AccessLog>, AccessLogError> {
+    let path = match target {
+        AccessLogTarget::Stdout => Path::new("-"),
+        AccessLogTarget::File(path) => path,
+    };
+    match open.filter(|log| log.path() == path) {
+        Some(log) => Ok(log.clone()),
+        None => {
+            AccessLog::open(path, metrics).map(Arc::new).map_err(|cause| AccessLogError { path: path.into(), cause })
+        }
+    }
+}
+
+fn tls_config(key: Arc<CertifiedKey>) -> Arc<ServerConfig> {
+    let resolver = Arc::new(SingleCertAndKey::from(key));
+    let mut config = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into())
+        .with_safe_default_protocol_versions()
+        .expect("the provider has cipher suites for the default versions")
+        .with_no_client_auth()
+        .with_cert_resolver(resolver);
+    config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into(), b"http/1.0".into()];
+    Arc::new(config)
+}
+
+/// The state of the running gateway, for all threads to read.
+pub struct Live {
+    pub(super) snapshot: ArcSwap<Snapshot>,
+    pub(super) reload_error: ArcSwapOption<String>,
+    ready: AtomicBool,
+}
+
+impl Live {
+    pub fn new(snapshot: Snapshot) -> Self {
+        Self {
+            snapshot: ArcSwap::from_pointee(snapshot),
+            reload_error: ArcSwapOption::empty(),
+            ready: AtomicBool::new(false),
+        }
+    }
+
+    pub fn snapshot(&self) -> Arc<Snapshot> {
+        self.snapshot.load_full()
+    }
+
+    /// Why the files on disk are not the ones in force.
+    pub fn reload_error(&self) -> Option<Arc<String>> {
+        self.reload_error.load_full()
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.ready.load(Ordering::Relaxed)
+    }
+
+    pub fn set_ready(&self, ready: bool) {
+        self.ready.store(ready, Ordering::Relaxed);
+    }
+}

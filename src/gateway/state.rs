@@ -1,0 +1,62 @@
+//! What requests are served with: the part that all workers share, and each worker's own.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+
+use tokio::sync::{Semaphore, watch};
+use tokio::time::Instant;
+
+use super::{Live, Snapshot};
+use crate::limiter::Limiter;
+use crate::proxy::Pace;
+use crate::store::Store;
+use crate::telemetry::Metrics;
+use crate::top::{Recorder, Top};
+use crate::upstream::Pool;
+
+pub struct Shared {
+    pub live: Arc<Live>,
+    pub store: Store,
+    pub metrics: Arc<Metrics>,
+    pub top: Arc<Top>,
+    /// The file descriptors that connections to clients and upstreams may use between them.
+    pub descriptors: Arc<Semaphore>,
+    /// Requests in flight or waiting.
+    pub requests: AtomicUsize,
+    /// Once shutdown has begun, when the last request must have ended.
+    pub closing_time: watch::Sender<Option<Instant>>,
+}
+
+/// One worker's gateway. It is made on that worker's thread, and never leaves it.
+pub struct Gateway {
+    pub shared: Arc<Shared>,
+    pub limiter: Limiter,
+    pub pool: Pool,
+    pub pace: Cell<Pace>,
+    pub(super) top: Recorder,
+    snapshot: RefCell<Rc<Arc<Snapshot>>>,
+}
+
+impl Gateway {
+    pub fn new(shared: Arc<Shared>) -> Rc<Self> {
+        Rc::new(Self {
+            limiter: Limiter::new(&shared.store),
+            pool: Pool::new(shared.descriptors.clone()),
+            pace: Cell::new(Pace::Serving),
+            top: shared.top.recorder(),
+            snapshot: RefCell::new(Rc::new(shared.live.snapshot())),
+            shared,
+        })
+    }
+
+    /// The live snapshot. Requests count their references to it in an `Rc`, so that workers don't contend for the `Arc`.
+    pub fn snapshot(&self) -> Rc<Arc<Snapshot>> {
+        let (live, mut known) = (self.shared.live.snapshot.load(), self.snapshot.borrow_mut());
+        if !Arc::ptr_eq(&live, &known) {
+            *known = Rc::new(Arc::clone(&live));
+        }
+        known.clone()
+    }
+}

@@ -1,0 +1,16 @@
+//! The client's side of proxying: its connection, header hygiene, tunnels, and the gateway's own answers.
+
+mod activity;
+mod client;
+pub mod cors;
+pub mod forwarding;
+pub mod hygiene;
+mod problem;
+mod socket;
+mod tunnel;
+
+pub use activity::{Activity, Closure, Pace};
+pub use client::{Busy, Client};
+pub use problem::{Format, Problem, seconds};
+pub use socket::{Socket, Wire};
+pub use tunnel::Tunnel;

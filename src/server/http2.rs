@@ -1,0 +1,101 @@
+//! A client's HTTP/2 connection. Each stream is a task.
+
+use std::cell::Cell;
+use std::convert::Infallible;
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::rc::Rc;
+use std::task::{Context, Poll};
+
+use futures_util::FutureExt;
+use hyper::body::{Body, Frame, SizeHint};
+use hyper::server::conn::http2::Builder;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use tokio::task::spawn_local;
+use tokio::time::{Instant, sleep_until};
+
+use super::connection::HEAD_LIMIT;
+use crate::gateway::{Gateway, ResponseBody};
+use crate::proxy::{Client, Closure};
+use crate::upstream::{STALL_LIMIT, Transport};
+
+const STREAMS: u32 = 256;
+const STREAM_WINDOW: u32 = 512 << 10;
+/// Several streams' worth, so that an upload that waits in a queue does not hold up the others.
+const CONNECTION_WINDOW: u32 = 4 << 20;
+const SEND_BUFFER: usize = 128 << 10;
+
+pub(super) async fn serve(gateway: &Rc<Gateway>, client: &Rc<Client>, transport: Transport) {
+    let activity = &client.socket.activity;
+    activity.became_multiplexed();
+    let service = service_fn(|request| {
+        gateway.clone().handle(client.clone(), request).map(|response| Ok::<_, Infallible>(response.map(Watched)))
+    });
+    let mut connection = pin!(
+        Builder::new(StreamTasks)
+            .max_concurrent_streams(STREAMS)
+            .max_header_list_size(HEAD_LIMIT as u32)
+            .initial_stream_window_size(STREAM_WINDOW)
+            .initial_connection_window_size(CONNECTION_WINDOW)
+            .max_send_buf_size(SEND_BUFFER)
+            .serve_connection(TokioIo::new(transport), service)
+    );
+    let mut said_goodbye = false;
+    poll_fn(|cx| {
+        let closure = activity.poll_closure(cx);
+        if closure.is_ready() && !std::mem::replace(&mut said_goodbye, true) {
+            connection.as_mut().graceful_shutdown();
+        }
+        let ended = connection.as_mut().poll(cx).map(drop);
+        if closure == Poll::Ready(Closure::Now) { Poll::Ready(()) } else { ended }
+    })
+    .await;
+}
+
+tokio::task_local! {
+    /// Since when this stream has had a frame that the client's window has no room for.
+    static SENDING_SINCE: Cell<Option<Instant>>;
+}
+
+/// Resets a stream whose client takes no more of the response. The socket shows no sign of that, and hyper just stops
+/// asking the body for frames, so only the stream's task can notice.
+#[derive(Clone, Copy)]
+struct StreamTasks;
+
+impl<F: Future<Output = ()> + 'static> hyper::rt::Executor<F> for StreamTasks {
+    fn execute(&self, stream: F) {
+        spawn_local(SENDING_SINCE.scope(Cell::new(None), async {
+            let (mut stream, mut stall) = (pin!(stream), pin!(None));
+            poll_fn(|cx| {
+                if stream.as_mut().poll(cx).is_ready() {
+                    return Poll::Ready(());
+                }
+                stall.set(SENDING_SINCE.with(Cell::get).map(|since| sleep_until(since + STALL_LIMIT)));
+                stall.as_mut().as_pin_mut().map_or(Poll::Pending, |stall| stall.poll(cx))
+            })
+            .await;
+        }));
+    }
+}
+
+struct Watched(ResponseBody);
+
+impl Body for Watched {
+    type Data = <ResponseBody as Body>::Data;
+    type Error = <ResponseBody as Body>::Error;
+
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<hyper::Result<Frame<Self::Data>>>> {
+        let frame = Pin::new(&mut self.0).poll_frame(cx);
+        SENDING_SINCE.with(|since| since.set(frame.is_ready().then(Instant::now)));
+        frame
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.0.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.0.size_hint()
+    }
+}

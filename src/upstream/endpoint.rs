@@ -1,0 +1,81 @@
+//! Opens connections to one server.
+
+use std::sync::{Arc, LazyLock};
+
+use rustls::crypto::aws_lc_rs;
+use rustls::pki_types::{CertificateDer, ServerName};
+use rustls::{ClientConfig, RootCertStore};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+
+use super::Error;
+use crate::config::{Protocol, ServerUrl};
+
+pub trait Stream: AsyncRead + AsyncWrite + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Unpin> Stream for T {}
+
+/// A connection, with or without TLS.
+pub type Transport = Box<dyn Stream>;
+
+pub(super) enum Connected {
+    Http1(Transport),
+    Http2(Transport),
+}
+
+pub(super) struct Endpoint {
+    pub url: ServerUrl,
+    tls: Option<Arc<ClientConfig>>,
+}
+
+impl Endpoint {
+    /// May read the system's root certificates from disk.
+    pub fn new(url: ServerUrl, ca: Option<&[CertificateDer<'static>]>) -> Self {
+        static SYSTEM_ROOTS: LazyLock<Arc<RootCertStore>> =
+            LazyLock::new(|| roots(&rustls_native_certs::load_native_certs().certs));
+        let tls = url.tls.then(|| {
+            let roots = ca.map_or_else(|| SYSTEM_ROOTS.clone(), roots);
+            Arc::new(
+                ClientConfig::builder_with_provider(aws_lc_rs::default_provider().into())
+                    .with_safe_default_protocol_versions()
+                    .expect("the provider has cipher suites for the default versions")
+                    .with_root_certificates(roots)
+                    .with_no_client_auth(),
+            )
+        });
+        Self { url, tls }
+    }
+
+    /// Looks the name up each time, which is how traffic follows a change in DNS.
+    pub async fn connect(&self, protocol: Protocol) -> Result<Connected, Error> {
+        let socket = TcpStream::connect((self.url.host.as_str(), self.url.port)).await?;
+        socket.set_nodelay(true)?;
+        let (transport, agreed_on_http2): (Transport, _) = match &self.tls {
+            None => (Box::new(socket), false),
+            Some(config) => {
+                let name = ServerName::try_from(self.url.host.clone())?;
+                let connector = TlsConnector::from(config.clone());
+                let stream = connector.with_alpn(offers(protocol)).connect(name, socket).await?;
+                let agreed = stream.get_ref().1.alpn_protocol() == Some(b"h2");
+                (Box::new(stream), agreed)
+            }
+        };
+        let http2 = agreed_on_http2 || protocol == Protocol::Http2;
+        Ok(if http2 { Connected::Http2(transport) } else { Connected::Http1(transport) })
+    }
+}
+
+fn roots(certificates: &[CertificateDer<'static>]) -> Arc<RootCertStore> {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(certificates.iter().cloned());
+    Arc::new(roots)
+}
+
+fn offers(protocol: Protocol) -> Vec<Vec<u8>> {
+    match protocol {
+        Protocol::Auto => vec![b"h2".into(), b"http/1.1".into()],
+        Protocol::Http1 => vec![b"http/1.1".into()],
+        Protocol::Http2 => vec![b"h2".into()],
+    }
+}

@@ -1,0 +1,91 @@
+//! An upstream and its servers, as all workers share them.
+
+use std::fmt::Display;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+
+use tokio::task::spawn_local;
+
+use super::endpoint::Endpoint;
+use super::health;
+use crate::config::{ServerUrl, UpstreamSettings};
+
+pub struct Upstream {
+    pub settings: UpstreamSettings,
+    servers: Vec<Arc<Server>>,
+    turn: AtomicUsize,
+}
+
+impl Upstream {
+    /// Takes over the servers of `previous` that are reached as before, and so their connections and health.
+    pub fn new(settings: UpstreamSettings, previous: Option<&Self>) -> Self {
+        let kept = previous.filter(|old| reached_alike(&old.settings, &settings)).map_or(&[][..], |old| &old.servers);
+        let server = |url: &ServerUrl| match kept.iter().find(|server| server.endpoint.url == *url) {
+            Some(server) => server.clone(),
+            None => Arc::new(Server::new(url, &settings)),
+        };
+        Self { servers: settings.servers.iter().map(server).collect(), settings, turn: AtomicUsize::new(0) }
+    }
+
+    /// Has this thread check on each server that is not yet looked after, for as long as that server is in use.
+    pub fn monitor(&self) {
+        for server in self.servers.iter().filter(|server| !server.monitored.swap(true, Relaxed)) {
+            spawn_local(health::monitor(Arc::downgrade(server), self.settings.clone()));
+        }
+    }
+
+    /// The next server in turn that this request has not `tried`. One that is down is better than none.
+    pub(super) fn choose(&self, tried: &[usize]) -> Option<(usize, &Arc<Server>)> {
+        let mut untried = self.servers.iter().enumerate().filter(|(index, _)| !tried.contains(index));
+        if self.servers.len() == 1 {
+            return untried.next();
+        }
+        let turn = self.turn.fetch_add(1, Relaxed);
+        let healthy = untried.clone().filter(|(_, server)| server.is_up());
+        in_turn(healthy, turn).or_else(|| in_turn(untried, turn))
+    }
+}
+
+fn reached_alike(old: &UpstreamSettings, new: &UpstreamSettings) -> bool {
+    (old.protocol, &old.ca, &old.health) == (new.protocol, &new.ca, &new.health)
+}
+
+fn in_turn<I: Iterator + Clone>(mut candidates: I, turn: usize) -> Option<I::Item> {
+    candidates.nth(turn.checked_rem(candidates.clone().count())?)
+}
+
+pub(super) struct Server {
+    pub endpoint: Endpoint,
+    upstream: String,
+    up: AtomicBool,
+    monitored: AtomicBool,
+}
+
+impl Server {
+    fn new(url: &ServerUrl, upstream: &UpstreamSettings) -> Self {
+        Self {
+            endpoint: Endpoint::new(url.clone(), upstream.ca.as_deref()),
+            upstream: upstream.name.clone(),
+            up: AtomicBool::new(true),
+            monitored: AtomicBool::new(false),
+        }
+    }
+
+    pub fn is_up(&self) -> bool {
+        self.up.load(Relaxed)
+    }
+
+    /// Only a health check brings a server back, so clients can cause no more of these lines than there are checks.
+    pub fn mark_down(&self, cause: &dyn Display) {
+        if self.up.swap(false, Relaxed) {
+            tracing::warn!(upstream = self.upstream, server = %self.endpoint.url, %cause, "upstream server is down");
+        }
+    }
+
+    pub fn mark_up(&self) {
+        if !self.up.swap(true, Relaxed) {
+            tracing::info!(upstream = self.upstream, server = %self.endpoint.url, "upstream server is back");
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! How long an upstream may take over a request.
+
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use tokio::time::{Instant, Sleep};
+
+use super::upload::Stage;
+use super::{Progress, STALL_LIMIT};
+
+pub(super) struct Patience {
+    pub started: Instant,
+    /// From the request's end to the response's head.
+    pub response: Duration,
+    pub upload: Option<Rc<Progress>>,
+}
+
+impl Patience {
+    /// When the timer must first go off.
+    pub fn first_check(&self) -> Instant {
+        self.started + if self.upload.is_some() { self.response.min(STALL_LIMIT) } else { self.response }
+    }
+
+    /// Uploads never touch the timer: when it goes off early, it is set again.
+    pub fn poll_exhausted(&self, mut timer: Pin<&mut Sleep>, cx: &mut Context<'_>) -> Poll<()> {
+        loop {
+            ready!(timer.as_mut().poll(cx));
+            let now = Instant::now();
+            let next_check = now + self.response.min(STALL_LIMIT);
+            match self.deadline() {
+                Some(deadline) if deadline <= now => return Poll::Ready(()),
+                Some(deadline) => timer.as_mut().reset(deadline.min(next_check)),
+                None => timer.as_mut().reset(next_check),
+            }
+        }
+    }
+
+    /// None while it is the client that we are waiting for.
+    fn deadline(&self) -> Option<Instant> {
+        let Some(upload) = &self.upload else { return Some(self.started + self.response) };
+        match upload.stage.get() {
+            Stage::AwaitingClient => None,
+            Stage::AwaitingUpstream(since) => Some(since + STALL_LIMIT),
+            Stage::Complete(at) | Stage::Abandoned(at) => Some(at + self.response),
+            Stage::Unread | Stage::Stalled | Stage::Broken => Some(self.started + self.response),
+        }
+    }
+}
