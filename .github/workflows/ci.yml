@@ -12,7 +12,7 @@ jobs:
   check:
     runs-on: ubuntu-24.04
     # Debian, because the scripts install Debian's packages. The image's Rust is the oldest that is supported.
-    container: rust:1.95.0-bookworm
+    container: rust:1.95.0-trixie
     timeout-minutes: 40
     steps:
       - uses: actions/checkout@v5
