@@ -77,6 +77,7 @@ async fn no_error_shows_a_secret() {
         "admin: {tokn: hunter2}",
         "admin: {token: [hunter2]}",
         "admin: hunter2",
+        "PASSWORD=hunter2",
         "admin:\n  token: a\n  token: hunter2",
         "admin:\n  token:hunter2",
         "admin:\n  tokn: *hunter2",

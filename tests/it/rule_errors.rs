@@ -131,6 +131,8 @@ async fn yaml_that_needs_quotes_or_spaces_is_told_so() {
         ("    match: {user: !admin}", "in quotes"),
         ("    match: {user: \"a\\*\"}", "single quotes"),
         ("    message: Sorry: too many", "needs quotes"),
+        ("    key:\u{a0}ip", "plain space"),
+        ("```", "Markdown"),
         ("\tkey: ip", "indent with spaces"),
         ("    match:\n\t\tpath: /a", "indent with spaces"),
     ] {

@@ -180,6 +180,10 @@ impl<'a> Entry<'a> {
     /// A map with some of the `known` fields. At the top of a file, `x-` fields are free to hold anchors.
     pub fn record(self, known: &[&str]) -> Option<Record<'a>> {
         let is_top = std::ptr::eq(self.key, self.node);
+        if is_top && self.scalar().is_some() {
+            // The wrong file altogether, such as a private key.
+            self.conceal();
+        }
         let mut fields = self.fields(&format!("a map with fields such as \"{}:\"", known.first().unwrap_or(&"")))?;
         fields.retain(|field| !(is_top && field.name.starts_with("x-")));
         let unknown = fields.extract_if(.., |field| !known.contains(&field.name));

@@ -17,8 +17,16 @@ pub fn explain(text: &str, error: &ScanError) -> (Span, Flaw) {
     if let Some(tab) = tab.filter(|tab| tab.line == position.line || complaint.contains("found a tab")) {
         return (Span::at(tab), Flaw::new("YAML does not allow tabs for indentation", "indent with spaces"));
     }
+    // The parser stumbles only at the line after a field whose colon it did not see.
+    let nearby = text.lines().zip(1..).take(position.line).skip(position.line.saturating_sub(2));
+    if let Some(line) = nearby.filter(|(text, _)| text.contains(":\u{a0}")).map(|(_, line)| line).next() {
+        let flaw = Flaw::new("a no-break space follows the colon", "replace it with a plain space");
+        return (Span::at(Position { line, column: indentation(line_at(text, line)).chars().count() }), flaw);
+    }
     let flaw = if complaint.contains("recursion limit") {
         too_deep()
+    } else if line.starts_with("```") {
+        Flaw::new("a Markdown fence is not YAML", "remove the lines that start with ```")
     } else if culprit == Some('*') {
         let fix = "put a pattern in quotes, as in \"*.example.com\"; an alias needs its &anchor above it";
         Flaw::new("YAML reads a leading * as an alias, and there is no such anchor", fix)
