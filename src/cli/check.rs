@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use super::flags::GatewayFlags;
+use super::logs::warn;
 use super::{Failure, print, print_json};
 use crate::config::{self, Loaded};
 
@@ -21,9 +22,7 @@ pub fn run(args: Args) -> Result<(), Failure> {
         return Err(Failure::Usage("name what to check with --config FILE, --rules PATH or --limit N/W".to_owned()));
     }
     let Loaded { settings, rules, warnings, .. } = config::load(&sources)?;
-    for warning in warnings {
-        eprintln!("warning: {warning}");
-    }
+    warnings.iter().for_each(warn);
     if args.json {
         return print_json(&json!({"rules": rules.rules()}));
     }

@@ -1,17 +1,21 @@
 //! `penstock explain`
 
-use std::fmt::{self, Write};
+use std::fmt;
 use std::net::IpAddr;
 
-use http::header::HOST;
+use http::header::{AUTHORIZATION, HOST};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri};
 use serde::Serialize;
+use tokio::runtime;
+use tokio::task::LocalSet;
 
 use super::flags::RuleFlags;
+use super::logs::{printable, warn};
 use super::{Failure, print, print_json};
 use crate::config::{self, Loaded};
-use crate::request::{Facts, Field};
+use crate::request::{Facts, Field, Keys, Verifier};
 use crate::rules::{Action, Counter, Finding};
+use crate::upstream;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -49,7 +53,14 @@ struct Explanation<'a> {
 
 pub fn run(args: Args) -> Result<(), Failure> {
     let (target, headers) = request_head(&args.url, &args.headers)?;
-    let Loaded { settings, rules, .. } = config::load(&args.rules.sources()?)?;
+    let Loaded { settings, rules, warnings, .. } = config::load(&args.rules.sources()?)?;
+    warnings.iter().for_each(warn);
+    if let Some(verifier) = &settings.identity.jwt
+        && headers.contains_key(AUTHORIZATION)
+        && let Err(error) = fetch_keys(verifier)
+    {
+        warn(format_args!("can't fetch the JWKS, so the token has no claims: {error}"));
+    }
 
     let facts = Facts::new(&args.method, &target, &headers, args.ip, &settings.identity);
     let show = |field, value: &str| settings.identity.redaction.show(&field, value.as_bytes()).into_owned();
@@ -72,6 +83,14 @@ pub fn run(args: Args) -> Result<(), Failure> {
         rules: rules.explain(&facts),
     };
     if args.json { print_json(&explanation) } else { print(explanation.to_string()) }
+}
+
+fn fetch_keys(verifier: &Verifier) -> Result<(), upstream::Error> {
+    if let Some(url) = verifier.url() {
+        let runtime = runtime::Builder::new_current_thread().enable_all().build()?;
+        verifier.set_keys(Keys::from_jwks(&LocalSet::new().block_on(&runtime, upstream::fetch(url))?)?);
+    }
+    Ok(())
 }
 
 /// The target and headers that curl would send. Faults quote neither, as both may hold secrets.
@@ -105,9 +124,9 @@ impl fmt::Display for Explanation<'_> {
             _ => "passes, as no limit applies",
         };
         let paths: Vec<_> = self.paths.iter().map(|path| format!("{}{path}", self.host)).collect();
-        writeln!(f, "request   {} {}", self.method, Printable(&paths.join(", also read as ")))?;
+        writeln!(f, "request   {} {}", self.method, printable(&paths.join(", also read as ")))?;
         writeln!(f, "ip        {}", self.ip)?;
-        writeln!(f, "user      {}", Printable(self.user.as_deref().unwrap_or("(none)")))?;
+        writeln!(f, "user      {}", printable(self.user.as_deref().unwrap_or("(none)")))?;
         writeln!(f, "upstream  {}", self.upstream.unwrap_or("(none)"))?;
         writeln!(f, "outcome   {outcome}\n")?;
 
@@ -120,7 +139,7 @@ impl fmt::Display for Explanation<'_> {
                 (true, false) => "yes",
                 (false, _) => "no",
             };
-            writeln!(f, "{:width$}  {applies:7}  {}", rule.name, Printable(&detail(rule)))?;
+            writeln!(f, "{:width$}  {applies:7}  {}", rule.name, printable(&detail(rule)))?;
         }
         Ok(())
     }
@@ -137,14 +156,5 @@ fn detail(rule: &Finding) -> String {
         Some(reason) => reason.clone(),
         None if counters.is_empty() => rule.action.to_owned(),
         None => counters.join("; and "),
-    }
-}
-
-/// Text whose control characters can't reach the terminal.
-struct Printable<'a>(&'a str);
-
-impl fmt::Display for Printable<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.chars().try_for_each(|it| if it.is_control() { it.escape_default().fmt(f) } else { f.write_char(it) })
     }
 }
