@@ -1,6 +1,5 @@
 //! Keeps the keys from a JWKS URL fresh. No request ever waits for the key server.
 
-use std::error::Error;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -78,8 +77,8 @@ async fn keep_fresh(verifier: Arc<Verifier>, url: Uri, tried: Arc<Notify>) {
 }
 
 /// An unchanged document leaves the keys alone, and with them the cache of verified tokens.
-async fn refresh(verifier: &Verifier, url: &Uri, known: &mut Option<Bytes>) -> Result<(), Box<dyn Error>> {
-    let document = upstream::fetch(url).await.map_err(|error| error.to_string())?;
+async fn refresh(verifier: &Verifier, url: &Uri, known: &mut Option<Bytes>) -> Result<(), upstream::Error> {
+    let document = upstream::fetch(url).await?;
     if known.as_ref() != Some(&document) {
         let keys = Keys::from_jwks(&document);
         if keys.as_ref().is_err_and(|fault| *fault == InvalidKeys::NoSigningKey) {

@@ -161,6 +161,14 @@ async fn an_unknown_key_id_fetches_the_keys_again_and_ends_tokens_of_removed_key
 }
 
 #[tokio::test]
+async fn an_issuer_can_withdraw_its_last_key() {
+    let (keys, gateway, old_token) = fetched().await;
+    keys.serve(Some(Issuer::key_set(&[])));
+    assert!(!holds(&gateway, &token(&Issuer::new(Algorithm::ES256, "unknown"))).await);
+    eventually("the old key is dropped", async || !holds(&gateway, &old_token).await).await;
+}
+
+#[tokio::test]
 async fn unknown_key_ids_cannot_flood_the_key_server() {
     let (keys, gateway, _) = fetched().await;
     let started = now();

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use http::Response;
 use jsonwebtoken::jwk::Jwk;
-use jsonwebtoken::{Algorithm, AlgorithmFamily, EncodingKey, Header};
+use jsonwebtoken::{Algorithm, AlgorithmFamily, DecodingKey, EncodingKey, Header};
 use rcgen::KeyPair;
 use serde_json::{Value, json};
 
@@ -43,7 +43,9 @@ impl Issuer {
     /// A JWKS document, with a key of a kind that nobody knows beside the issuers' own.
     pub fn key_set(issuers: &[&Self]) -> String {
         let published = issuers.iter().map(|issuer| {
-            let mut jwk = json!(Jwk::from_encoding_key(&issuer.key, issuer.header.alg).unwrap());
+            let readers = [DecodingKey::from_rsa_pem, DecodingKey::from_ec_pem, DecodingKey::from_ed_pem];
+            let key = readers.iter().find_map(|read| read(issuer.verifying_key.as_bytes()).ok()).unwrap();
+            let mut jwk = json!(Jwk::from_decoding_key(&key, Some(issuer.header.alg)).unwrap());
             jwk["kid"] = json!(issuer.header.kid);
             jwk
         });
