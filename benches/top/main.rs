@@ -2,6 +2,7 @@
 
 mod zipf;
 
+use std::hint::black_box;
 use std::time::{Duration, Instant};
 
 use http::{HeaderMap, HeaderName, Method, StatusCode, Uri};
@@ -21,7 +22,9 @@ fn main() {
             println!("{exponent:>8.1} {per_flush:>10} {:>13} {median:>12.2}% {worst:>11.2}%", accuracy.found);
         }
     }
-    println!("\nRecording one request in metrics and top talkers, with deriving its keys");
+    println!(
+        "\nRecording one request in metrics and top talkers; address and path are derived beforehand, as rules do"
+    );
     println!("10,000 users, one address, one path: {:?}", recording(10_000, 1));
     println!("10,000 users, addresses and paths:   {:?}", recording(10_000, 10_000));
 }
@@ -37,13 +40,21 @@ fn recording(users: u32, others: u32) -> Duration {
     let (identity, metrics, recorder) = (Identity::default(), Metrics::new(), Top::new().recorder());
     let series = Series::default().next(["per-user"], ["api"]);
 
-    let start = Instant::now();
-    for (headers, uri, address) in requests.iter().cycle().take(REQUESTS as usize) {
-        recorder.record(&Facts::new(&Method::GET, uri, headers, (*address).into(), &identity), false);
+    let per_request = |record: &dyn Fn(&Facts)| {
+        let start = Instant::now();
+        for (headers, uri, address) in requests.iter().cycle().take(REQUESTS as usize) {
+            let facts = Facts::new(&Method::GET, uri, headers, (*address).into(), &identity);
+            black_box((facts.ip_key(), facts.path()));
+            record(&facts);
+        }
+        start.elapsed() / REQUESTS
+    };
+    let recorded = per_request(&|facts| {
+        recorder.record(facts, false);
         metrics.count(Decision::Allowed);
         metrics.decided_in(Duration::from_micros(2));
         series.count(0, RuleDecision::Allowed);
         series.upstreams()[0].responded(StatusCode::OK, Duration::from_micros(300));
-    }
-    start.elapsed() / REQUESTS
+    });
+    recorded.saturating_sub(per_request(&|_| ()))
 }

@@ -1,6 +1,7 @@
 //! Exact counts of who sent how much. Threads take blocks of lines from all logs, and their counts are merged.
 
 use std::cmp::Reverse;
+use std::net::{IpAddr, Ipv4Addr};
 use std::ops::Range;
 use std::{panic, thread};
 
@@ -72,15 +73,20 @@ struct Counts {
     requests: u64,
     outside: u64,
     skipped: Skipped,
-    /// An IPv4 address fits inline, which saves a cache miss on every line.
+    /// Short keys fit inline, which saves a cache miss on every line.
     keys: HashMap<SmallVec<[u8; 16]>, u64>,
+    /// The commonest keys, kept as numbers until the end.
+    ipv4: HashMap<Ipv4Addr, u64>,
 }
 
 impl Counts {
     fn add(&mut self, record: &Record, question: &Question) {
         self.requests += 1;
         match (question.by, &record.user) {
-            (By::Ip, _) => self.count(AddressKey::new(record.ip, question.identity.ipv6_prefix).as_bytes()),
+            (By::Ip, _) => match record.ip.to_canonical() {
+                IpAddr::V4(address) => *self.ipv4.entry(address).or_default() += 1,
+                address => self.count(AddressKey::new(address, question.identity.ipv6_prefix).as_bytes()),
+            },
             (By::Path, _) => self.count(Readings::of(path_of(&record.path_and_query())).resolved.as_bytes()),
             (By::User, Some(user)) => self.count(user),
             (By::User, None) => {}
@@ -95,20 +101,21 @@ impl Counts {
     }
 
     fn merge(mut self, mut other: Self) -> Self {
-        if self.keys.len() < other.keys.len() {
+        if self.requests < other.requests {
             std::mem::swap(&mut self, &mut other);
         }
         self.requests += other.requests;
         self.outside += other.outside;
         self.skipped.merge(other.skipped);
-        for (key, count) in other.keys {
-            *self.keys.entry(key).or_default() += count;
-        }
+        other.keys.into_iter().for_each(|(key, count)| *self.keys.entry(key).or_default() += count);
+        other.ipv4.into_iter().for_each(|(key, count)| *self.ipv4.entry(key).or_default() += count);
         self
     }
 
     fn into_report(self, question: &Question) -> Report {
-        let mut ranked: Vec<_> = self.keys.iter().map(|(key, count)| (Reverse(*count), key.as_slice())).collect();
+        let as_text = |(address, count): (Ipv4Addr, _)| (AddressKey::new(address.into(), 0).as_bytes().into(), count);
+        let keys = self.keys.into_iter().chain(self.ipv4.into_iter().map(as_text));
+        let mut ranked: Vec<_> = keys.map(|(key, count)| (Reverse(count), key)).collect();
         if ranked.len() > question.top {
             ranked.select_nth_unstable(question.top);
             ranked.truncate(question.top);
@@ -121,7 +128,7 @@ impl Counts {
             // A user that is a secret was redacted when it was logged.
             By::User => String::from_utf8_lossy(key),
         };
-        let top = ranked.into_iter().map(|(Reverse(count), key)| Talker { key: shown(key).into(), count }).collect();
+        let top = ranked.iter().map(|(count, key)| Talker { key: shown(key).into(), count: count.0 }).collect();
         Report { requests: self.requests, skipped: self.skipped, top, outside: self.outside }
     }
 }

@@ -226,3 +226,14 @@ async fn replaying_the_gateways_own_log_gives_its_verdicts() {
     let most_limited = &replayed["rules"][3]["top"][0]["key"];
     assert!(most_limited.is_string() && log.iter().any(|line| line["user"] == *most_limited), "{replayed}");
 }
+
+#[tokio::test]
+async fn the_manuals_commands_run() {
+    let folder = Folder::with("access.log", at(&[0]));
+    let commands: Vec<_> =
+        include_str!("../../docs/tools.md").lines().filter(|it| it.starts_with("penstock ")).collect();
+    assert_eq!(commands.len(), 3);
+    for command in commands {
+        assert!(folder.penstock(command.split(' ').skip(1)).await.success().contains("192.0.2."), "{command}");
+    }
+}
