@@ -229,7 +229,7 @@ async fn replaying_the_gateways_own_log_gives_its_verdicts() {
 
 #[tokio::test]
 async fn the_manuals_commands_run() {
-    let folder = Folder::with("access.log", at(&[0]));
+    let folder = Folder::with("access.log", at(&[0; 101]));
     let commands: Vec<_> =
         include_str!("../../docs/tools.md").lines().filter(|it| it.starts_with("penstock ")).collect();
     assert_eq!(commands.len(), 3);
