@@ -5,7 +5,7 @@ use crate::harness::{Gateway, Setup, Store, count, crowd, on_both_stores};
 on_both_stores!(memory_follows_the_traffic_and_not_the_limit);
 
 async fn memory_follows_the_traffic_and_not_the_limit(store: Store) {
-    const CLIENTS: usize = 2000;
+    const CLIENTS: usize = 10_000;
     let rules = "rules:
       - {name: bucket, key: user, limit: 1000000/minute}
       - {name: log, key: user, limit: 100000/minute, algorithm: sliding_window_log}

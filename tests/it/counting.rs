@@ -1,6 +1,6 @@
 //! Exactly what the rules allow passes, on both stores.
 
-use std::time::UNIX_EPOCH;
+use std::time::{Instant, UNIX_EPOCH};
 
 use futures_util::stream::{FuturesUnordered, StreamExt};
 
@@ -51,7 +51,7 @@ async fn a_rush_fills_exactly_a_leaky_buckets_queue(store: Store) {
 
 async fn a_leaky_bucket_spaces_requests_evenly(store: Store) {
     let fleet = store.fleet("rules: [{name: drip, limit: 5/second, algorithm: leaky_bucket, queue: 9}]").await;
-    let start = std::time::Instant::now();
+    let start = Instant::now();
     let calls: FuturesUnordered<_> = (0..6).map(|turn| fleet.turn(turn).get("/").into_future()).collect();
 
     let answers: Vec<_> = calls.map(|reply| (reply.status, start.elapsed().as_millis() as usize)).collect().await;
@@ -121,11 +121,11 @@ async fn a_fixed_window_is_retried_at_its_end(store: Store) {
 }
 
 async fn huge_limits_keep_their_digits(store: Store) {
-    let gateway = store
-        .gateway(&rule_per_algorithm("limit: 999999999999/day").replace("algorithm: sliding_window_log, ", ""))
-        .await;
-    for algorithm in WINDOW_ALGORITHMS {
-        let reply = gateway.get(&format!("/{algorithm}")).await;
+    // A log takes no limit so large.
+    for algorithm in WINDOW_ALGORITHMS.into_iter().filter(|&name| name != "sliding_window_log") {
+        let rules = format!("rules: [{{name: huge, limit: 999999999999/day, algorithm: {algorithm}}}]");
+        let gateway = store.gateway(&rules).await;
+        let reply = gateway.get("/").await;
         assert_eq!(reply.header("x-ratelimit-limit"), "999999999999", "{algorithm}");
         assert_eq!(reply.header("x-ratelimit-remaining"), "999999999998", "{algorithm}");
     }
@@ -147,7 +147,7 @@ async fn refused_requests_create_no_counters(store: Store) {
     assert_eq!(gateway.get("/").user("first").await.status, 200);
     eventually("both counters show", async || counters().await == 2).await;
 
-    assert_eq!(count(&crowd(2000, |user| gateway.get("/").user(user)).await, 429), 2000);
+    assert_eq!(count(&crowd(10_000, |user| gateway.get("/").user(user)).await, 429), 10_000);
     assert_eq!(counters().await, 2);
 }
 
@@ -158,7 +158,7 @@ async fn every_key_in_redis_expires_but_not_while_it_matters() {
     let gateway = Gateway::with_redis(&rules).await;
     let paths = || WINDOW_ALGORITHMS.into_iter().chain(["strict"]);
 
-    let (start, mut passed) = (std::time::Instant::now(), [0; 6]);
+    let (start, mut passed) = (Instant::now(), [0; 6]);
     while start.elapsed().as_millis() < 2500 {
         for (path, passed) in paths().zip(&mut passed) {
             *passed += gateway.passes(&format!("/{path}"), 1).await as u128;

@@ -3,7 +3,7 @@
 use std::net::Ipv4Addr;
 
 use super::shards::Cluster;
-use super::{FALLBACKS, TEN_PER_USER, counts_exactly, store_is_up};
+use super::{FALLBACKS, GATEWAYS, TEN_PER_USER, counts_exactly, know_each_other, store_is_up};
 use crate::harness::{Call, Client, Fleet, Setup, Traffic, count, crowd};
 
 async fn fleet_on(cluster: &Cluster, [per_ip, per_user, global]: [usize; 3]) -> Fleet {
@@ -69,6 +69,7 @@ async fn limits_hold_through_a_failover() {
     let fleet = fleet_on(&cluster, [30, 10, 100_000]).await;
     assert_eq!(fleet[0].get("/").ip("192.0.2.1").user("early").passes(7).await, 7);
     let doomed = cluster.shard_of(&cluster.counters("per-user")[0]);
+    know_each_other(&fleet, &cluster.masters[cluster.shard_of(GATEWAYS)]).await;
     cluster.replicated().await;
 
     let traffic = Traffic::start(&fleet, mixed);
@@ -80,8 +81,10 @@ async fn limits_hold_through_a_failover() {
     traffic.flows(200).await;
     let passed = traffic.stop().await;
 
-    // Each gateway may not have heard of the other yet, and then takes a whole allowance for its share.
-    assert!((30..=90).contains(&in_turn(&passed, 0)) && (10..=30).contains(&in_turn(&passed, 1)), "{passed:?}");
+    // One allowance more, and the charges in flight that the replica missed.
+    for (turn, limit) in [(0, 30), (1, 10)] {
+        assert!((limit..=2 * limit + Traffic::LANES).contains(&in_turn(&passed, turn)), "{passed:?}");
+    }
     assert_eq!(fleet[1].get("/").ip("192.0.2.1").user("early").passes(7).await, 3);
     counts_exactly(&fleet, "late").await;
 }

@@ -1,9 +1,9 @@
 //! TLS, credentials, databases and Unix sockets.
 
 use super::shards::Cluster;
-use super::{STORE_UP, TEN_PER_USER, counts_exactly, store_is_up};
+use super::{FALLBACKS, STORE_UP, TEN_PER_USER, counts_exactly, store_is_up};
 use crate::counting::{WINDOW_ALGORITHMS, rule_per_algorithm};
-use crate::harness::{Authority, Folder, Port, RedisServer, Setup, Signal, eventually};
+use crate::harness::{Authority, Folder, Port, RedisServer, Setup, Signal, eventually, pause};
 
 async fn works(setup: Setup) {
     let fleet = setup.fleet(2).await;
@@ -119,7 +119,7 @@ async fn does_everything(redis: &RedisServer, url: &str) {
     for algorithm in WINDOW_ALGORITHMS {
         let path = format!("/{algorithm}");
         assert_eq!(gateway.get(&path).await.status, 200);
-        crate::harness::pause(310).await;
+        pause(310).await;
         eventually("a ban starts", async || gateway.get(&path).await.status == 429).await;
         let usage = format!("/api/usage?rule={algorithm}&key=127.0.0.1");
         assert_eq!(gateway.admin.get(&usage).await.status, 200);
@@ -127,7 +127,7 @@ async fn does_everything(redis: &RedisServer, url: &str) {
     }
     eventually("top talkers reach Redis", async || !redis.query::<Vec<String>>("KEYS *top*").is_empty()).await;
     assert_eq!(gateway.admin.get("/api/top?by=ip").await.json()["top"][0]["key"], "127.0.0.1");
-    assert_eq!(gateway.metric(super::FALLBACKS).await, 0.0);
+    assert_eq!(gateway.metric(FALLBACKS).await, 0.0);
 
     gateway.process.signal(Signal::TERM);
     assert!(gateway.process.exit().await.success());

@@ -15,6 +15,7 @@ use crate::harness::{Fleet, Gateway, RedisServer, count, eventually};
 
 const STORE_UP: &str = "penstock_store_up";
 const FALLBACKS: &str = "penstock_store_fallbacks_total";
+const GATEWAYS: &str = "penstock:v1:gateways";
 
 /// A window too short to be written back after an outage, and too long to end during a test.
 const TEN_PER_USER: &str = "rules: [{name: per-user, key: user, limit: 10/30m, algorithm: sliding_window_log}]";
@@ -34,9 +35,9 @@ async fn counts_exactly(fleet: &Fleet, user: &str) {
 }
 
 /// Waits until each gateway has signed the list in Redis after all the others, and so knows how many there are.
-async fn know_each_other(fleet: &Fleet) {
+async fn know_each_other(fleet: &Fleet, redis: &RedisServer) {
     let signatures = || {
-        let list: Vec<(String, u64)> = fleet[0].redis().query("ZRANGE penstock:v1:gateways 0 -1 WITHSCORES");
+        let list: Vec<(String, u64)> = redis.query(&format!("ZRANGE {GATEWAYS} 0 -1 WITHSCORES"));
         list.into_iter().map(|(_, until)| until)
     };
     eventually("all gateways have signed", async || signatures().len() == fleet.len()).await;

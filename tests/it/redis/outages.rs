@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{TEN_PER_USER, counts_exactly, know_each_other, store_is_up};
+use super::{GATEWAYS, TEN_PER_USER, counts_exactly, know_each_other, store_is_up};
 use crate::harness::{Gateway, RedisServer, Setup, Signal, Store, Traffic, count, eventually, pause};
 
 /// What Redis has, since the admin API never answers from memory.
@@ -16,7 +16,7 @@ async fn under_load_a_client_gains_one_allowance_at_most_from_a_kill_and_a_freez
     let redis = RedisServer::with("appendonly yes\nappendfsync no");
     let fleet = Setup::new(rules).redis(redis).config("store: {timeout: 1s}").fleet(3).await;
     let redis = fleet[0].redis();
-    know_each_other(&fleet).await;
+    know_each_other(&fleet, fleet[0].redis()).await;
 
     // One client asks all the time, and a new one starts every 200 requests.
     fn user(number: usize) -> usize {
@@ -48,7 +48,7 @@ async fn under_load_a_client_gains_one_allowance_at_most_from_a_kill_and_a_freez
 #[tokio::test]
 async fn each_gateway_enforces_its_share_of_those_last_seen() {
     let fleet = Store::Redis.setup(TEN_PER_USER).fleet(3).await;
-    know_each_other(&fleet).await;
+    know_each_other(&fleet, fleet[0].redis()).await;
     fleet[0].redis().kill();
     for gateway in fleet.iter() {
         assert_eq!(gateway.get("/").user("ada").passes(10).await, 4);
@@ -64,9 +64,9 @@ async fn the_configured_number_of_gateways_is_assumed_until_redis_tells() {
 #[tokio::test]
 async fn a_gateway_that_shuts_down_gives_up_its_share() {
     let fleet = Store::Redis.fleet(TEN_PER_USER).await;
-    know_each_other(&fleet).await;
+    know_each_other(&fleet, fleet[0].redis()).await;
     fleet[1].process.signal(Signal::TERM);
-    let signed = || fleet[0].redis().query::<usize>("ZCARD penstock:v1:gateways");
+    let signed = || fleet[0].redis().query::<usize>(&format!("ZCARD {GATEWAYS}"));
     eventually("one gateway is left", async || signed() == 1).await;
     // A smaller number is believed only once it has had time to be complete.
     pause(7000).await;

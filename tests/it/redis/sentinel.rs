@@ -1,7 +1,7 @@
 //! A master and a replica under Sentinel.
 
-use super::{FALLBACKS, TEN_PER_USER, counts_exactly, replicated, store_is_up};
-use crate::harness::{Fleet, RedisServer, Setup, Traffic, eventually};
+use super::{FALLBACKS, TEN_PER_USER, counts_exactly, know_each_other, replicated, store_is_up};
+use crate::harness::{Fleet, RedisServer, Setup, Traffic, eventually, pause};
 
 struct Group {
     master: RedisServer,
@@ -46,6 +46,7 @@ impl Group {
 async fn limits_hold_when_the_master_dies() {
     let group = Group::start().await;
     let fleet = group.fleet().await;
+    know_each_other(&fleet, &group.master).await;
     let traffic = Traffic::start(&fleet, |client, _| client.get("/").user("busy"));
     traffic.flows(6).await;
 
@@ -55,8 +56,8 @@ async fn limits_hold_when_the_master_dies() {
     store_is_up(&fleet, true).await;
     traffic.flows(30).await;
 
-    // Each gateway may not have heard of the other yet, and then takes a whole allowance for its share.
-    assert!((10..=30).contains(&traffic.stop().await.len()));
+    // One allowance more, and the charges in flight that the replica missed.
+    assert!((10..=20 + Traffic::LANES).contains(&traffic.stop().await.len()));
     group.counts_on_the_replica(&fleet).await;
 }
 
@@ -87,6 +88,6 @@ async fn counting_goes_on_without_any_sentinel() {
     let group = Group::start().await;
     let fleet = group.fleet().await;
     group.sentinel.kill();
-    crate::harness::pause(1500).await;
+    pause(1500).await;
     counts_exactly(&fleet, "late").await;
 }
