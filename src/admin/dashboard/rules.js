@@ -59,8 +59,8 @@ function row({ rule, seen, refused, total }) {
     element("td", "", allowance(rule) ?? rule.action, key),
     element("td", "number", number(seen)),
     element("td", "number", number(refused)),
-    element("td", "gauge", bar(seen ? refused / seen : 0, rule.shadow ? "passed" : "refused")),
-    element("td", "number", percent(refused, seen)),
+    element("td", "gauge", bar(seen ? refused / seen : 0, rule.shadow ? "shadow" : "refused")),
+    element("td", "", percent(refused, seen)),
     element("td", "number", number(total)),
   );
 }
