@@ -8,6 +8,7 @@ mod relay;
 mod replies;
 mod sentinel;
 mod shards;
+mod talkers;
 
 use redis::{FromRedisValue, InfoDict};
 
