@@ -16,6 +16,7 @@ mod identity;
 mod jwt;
 mod log_tools;
 mod matching;
+mod proxying;
 mod recipes;
 mod redis;
 mod reloading;

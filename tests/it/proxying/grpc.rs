@@ -1,0 +1,68 @@
+//! gRPC, as it looks on the wire.
+
+use http::{HeaderMap, Request, Response};
+use http_body_util::BodyExt;
+use hyper::body::{Body as _, Frame, Incoming};
+
+use super::{NO_RULES, connect, fed_body, feed, in_front_of, mirror, next_data, over_http2};
+use crate::harness::{Body, Gateway, Upstream, full};
+
+async fn call(gateway: &Gateway, method: &str, messages: Body) -> Response<Incoming> {
+    let request = Request::post(format!("http://api.test{method}")).header("content-type", "application/grpc");
+    over_http2(connect(gateway.proxy.address).await, request.header("te", "trailers").body(messages).unwrap()).await
+}
+
+#[tokio::test]
+async fn messages_stream_both_ways_and_trailers_arrive() {
+    let upstream = mirror();
+    let gateway = in_front_of(&upstream.url(), NO_RULES, "protocol: http2").start().await;
+    for messages in [&["unary"][..], &["one", "two", "three"]] {
+        let (sender, body) = fed_body();
+        let mut replies = call(&gateway, "/Echo/Chat", body).await.into_body();
+        for message in messages {
+            feed(&sender, message).await;
+            assert_eq!(next_data(&mut replies).await, *message);
+        }
+        let status = HeaderMap::from_iter([("grpc-status".parse().unwrap(), 0.into())]);
+        sender.send(Ok(Frame::trailers(status.clone()))).await.unwrap();
+        assert_eq!(replies.collect().await.unwrap().trailers(), Some(&status));
+    }
+    assert_eq!(upstream.last().headers["te"], "trailers");
+}
+
+#[tokio::test]
+async fn an_error_with_no_body_stays_a_single_frame() {
+    let upstream = Upstream::with(async |_| Response::builder().header("grpc-status", 5).body(full("")).unwrap());
+    let gateway = in_front_of(&upstream.url(), NO_RULES, "protocol: http2").start().await;
+    let response = call(&gateway, "/Echo/Say", full("")).await;
+    assert!(response.headers()["grpc-status"] == "5" && response.body().is_end_stream());
+}
+
+#[tokio::test]
+async fn the_gateways_own_answers_are_grpc_statuses() {
+    let rules = "rules: [{name: once, match: {path: /api/once}, limit: 1/hour, message: 100% voilà},
+                         {name: closed, match: {path: /api/closed}, action: block},
+                         {name: members, match: {path: /api/members}, key: query.id, if_missing: deny, limit: 9/hour}]";
+    let upstream = Upstream::with(|_| std::future::pending());
+    let fields = "protocol: http2, match: {path: /api/*}, timeouts: {response: 100ms}";
+    let gateway = in_front_of(&upstream.url(), rules, fields).start().await;
+    let expect = async |method, status: &str| {
+        let response = call(&gateway, method, full("message")).await;
+        assert!(response.status() == 200 && response.body().is_end_stream(), "{response:?}");
+        assert_eq!(
+            [&response.headers()["content-type"], &response.headers()["grpc-status"]],
+            ["application/grpc", status]
+        );
+        response.into_parts().0.headers
+    };
+    expect("/api/once", "4").await;
+    let refusal = expect("/api/once", "8").await;
+    assert!(refusal["grpc-retry-pushback-ms"].to_str().unwrap().parse::<u64>().unwrap() > 3_500_000);
+    assert_eq!(refusal["grpc-message"], "100%25 voil%C3%A0");
+    expect("/api/closed", "7").await;
+    expect("/api/members", "16").await;
+    expect("/api/members?id=1&id=2", "3").await;
+    expect("/elsewhere", "12").await;
+    upstream.stop().await;
+    expect("/api/down", "14").await;
+}
