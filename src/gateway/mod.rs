@@ -8,6 +8,7 @@ mod record;
 mod reload;
 mod response_body;
 mod snapshot;
+mod stages;
 mod state;
 mod stop;
 

@@ -1,7 +1,6 @@
 //! Accounts for a request in the metrics and the access log, however it ends.
 
 use std::rc::Rc;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime};
 
@@ -10,6 +9,7 @@ use http::request::Parts;
 use prometheus::IntGauge;
 use tokio::time::Instant;
 
+use super::state::LocalSnapshot;
 use super::stop::Stop;
 use super::{Gateway, Snapshot};
 use crate::limiter::{Ruling, Verdict};
@@ -35,7 +35,7 @@ pub(super) struct Record {
 }
 
 impl Record {
-    pub fn begin(gateway: &Rc<Gateway>, client: &Rc<Client>, snapshot: &Rc<Arc<Snapshot>>) -> Self {
+    pub fn begin(gateway: &Rc<Gateway>, client: &Rc<Client>, snapshot: &LocalSnapshot) -> Self {
         Self {
             gateway: gateway.clone(),
             client: client.clone(),
@@ -167,7 +167,7 @@ impl Drop for Record {
 
 /// The access log's entry, while it is being gathered.
 struct Line {
-    snapshot: Rc<Arc<Snapshot>>,
+    snapshot: LocalSnapshot,
     time: SystemTime,
     ip: String,
     user: Option<String>,
@@ -181,7 +181,7 @@ struct Line {
 }
 
 impl Line {
-    fn new(snapshot: &Rc<Arc<Snapshot>>) -> Self {
+    fn new(snapshot: &LocalSnapshot) -> Self {
         Self {
             snapshot: snapshot.clone(),
             time: SystemTime::now(),

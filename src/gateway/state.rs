@@ -16,6 +16,9 @@ use crate::telemetry::Metrics;
 use crate::top::{Recorder, Top};
 use crate::upstream::Pool;
 
+/// Requests count their references in the `Rc`, so that workers don't contend for the `Arc`.
+pub type LocalSnapshot = Rc<Arc<Snapshot>>;
+
 pub struct Shared {
     pub live: Arc<Live>,
     pub store: Store,
@@ -36,7 +39,7 @@ pub struct Gateway {
     pub pool: Pool,
     pub pace: Cell<Pace>,
     pub(super) top: Recorder,
-    snapshot: RefCell<Rc<Arc<Snapshot>>>,
+    snapshot: RefCell<LocalSnapshot>,
 }
 
 impl Gateway {
@@ -51,8 +54,7 @@ impl Gateway {
         })
     }
 
-    /// The live snapshot. Requests count their references to it in an `Rc`, so that workers don't contend for the `Arc`.
-    pub fn snapshot(&self) -> Rc<Arc<Snapshot>> {
+    pub fn snapshot(&self) -> LocalSnapshot {
         let (live, mut known) = (self.shared.live.snapshot.load(), self.snapshot.borrow_mut());
         if !Arc::ptr_eq(&live, &known) {
             *known = Rc::new(Arc::clone(&live));

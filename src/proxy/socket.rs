@@ -8,7 +8,7 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use futures_util::FutureExt;
-use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
+use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf, Ready};
 use tokio::net::TcpStream;
 use tokio::task::coop::unconstrained;
 
@@ -27,7 +27,7 @@ impl Socket {
     /// Sees a hang-up even behind bytes that nobody has read, where hyper does not.
     pub fn has_hung_up(&self) -> bool {
         let readiness = unconstrained(self.stream.borrow().ready(Interest::READABLE)).now_or_never();
-        readiness.is_some_and(|ready| !ready.is_ok_and(|ready| !ready.is_read_closed()))
+        readiness.is_some_and(|ready| ready.ok().is_none_or(Ready::is_read_closed))
     }
 
     /// Makes the close look like the failure that it is, and frees what the kernel has buffered.
