@@ -9,7 +9,6 @@ mod dashboard;
 mod docs;
 mod edits;
 mod explain;
-#[allow(dead_code, unused_imports, unused_macros)]
 mod harness;
 mod holds;
 mod identity;

@@ -31,5 +31,5 @@ pub(crate) use setup::on_both_stores;
 pub use setup::{Setup, Store};
 pub use socket::Socket;
 pub use traffic::{Traffic, crowd};
-pub use upstream::{Body, Seen, Upstream, full};
-pub use wait::{PATIENCE, clear_of_the_hour, eventually, in_time, pause};
+pub use upstream::{Body, Upstream, full};
+pub use wait::{clear_of_the_hour, eventually, in_time, pause};

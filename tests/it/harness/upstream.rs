@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
-use http::{HeaderMap, HeaderName, Method, Request, Response, Version};
+use http::{HeaderMap, HeaderName, Request, Response, Version};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
@@ -33,7 +33,6 @@ pub fn full(bytes: impl Into<Bytes>) -> Body {
 /// A request's head, as it arrived.
 #[derive(Clone, Debug)]
 pub struct Seen {
-    pub method: Method,
     pub target: String,
     pub version: Version,
     pub headers: HeaderMap,
@@ -189,7 +188,6 @@ impl Upstream {
 
     async fn answer(self, request: Request<Incoming>) -> Result<Response<Body>, Infallible> {
         self.0.seen.lock().unwrap().push(Seen {
-            method: request.method().clone(),
             target: request.uri().to_string(),
             version: request.version(),
             headers: request.headers().clone(),

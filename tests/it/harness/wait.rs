@@ -4,7 +4,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use tokio::time::{sleep, timeout};
 
-pub const PATIENCE: Duration = Duration::from_secs(30);
+const PATIENCE: Duration = Duration::from_secs(30);
 
 /// Polls until `holds`: `eventually("the edit applies", async || gateway.get("/").await.status == 429).await`.
 pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
