@@ -1,6 +1,7 @@
 //! Makes the response that the client sees, from the upstream's or from a reason to stop.
 
 use std::mem;
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::{ALLOW, CONNECTION, EXPECT, WWW_AUTHENTICATE};
@@ -9,6 +10,7 @@ use http::{HeaderMap, HeaderValue, Response, StatusCode, Version};
 use http_body_util::BodyExt;
 use hyper::body::Body;
 use tokio::task::spawn_local;
+use tokio::time::timeout;
 
 use super::pipeline::Exchange;
 use super::response_body::Content;
@@ -22,6 +24,7 @@ use crate::upstream::{Download, Failure};
 
 /// A refused body up to this size is read and thrown away, which is cheaper than a new connection.
 const DISCARD_LIMIT: u64 = 64 << 10;
+const DISCARD_TIME_LIMIT: Duration = Duration::from_secs(30);
 
 /// What the response must know of the request, whose head goes to the upstream.
 pub(super) struct Audience {
@@ -85,22 +88,25 @@ impl Exchange<'_> {
             }),
         };
         self.record.stopped(stop);
-        let body_in_the_way = self.client.is_sending() && !self.discard_upload();
+        let body_in_the_way =
+            self.progress.as_ref().is_some_and(|upload| !upload.is_complete()) && !self.discard_upload();
         self.deliver(response.map(Content::Own), body_in_the_way || matches!(stop, Stop::Flawed(_)))
     }
 
     /// Tells whether the body will be out of the next request's way.
     fn discard_upload(&mut self) -> bool {
         let small = self.upload.size_hint().exact().is_some_and(|length| (1..=DISCARD_LIMIT).contains(&length));
-        let worth_it = small && !self.audience.awaits_continue;
-        if worth_it {
-            let (mut upload, busy) = (mem::take(&mut self.upload), Busy::new(self.client));
-            spawn_local(async move {
-                while let Some(Ok(_)) = upload.frame().await {}
-                drop(busy);
-            });
+        // Dropping an HTTP/2 body resets its stream, and some clients then throw the answer away.
+        let multiplexed = self.audience.version == Version::HTTP_2;
+        if !multiplexed && (!small || self.audience.awaits_continue) {
+            return false;
         }
-        worth_it
+        let (mut upload, busy) = (mem::take(&mut self.upload), (!multiplexed).then(|| Busy::new(self.client)));
+        spawn_local(timeout(DISCARD_TIME_LIMIT, async move {
+            while let Some(Ok(_)) = upload.frame().await {}
+            drop(busy);
+        }));
+        true
     }
 
     fn deliver(self, mut response: Response<Content>, last_on_connection: bool) -> Response<ResponseBody> {

@@ -9,7 +9,7 @@ use tokio::io::AsyncReadExt;
 
 use super::{
     GET, NO_RULES, ONE_AN_HOUR, ONE_AT_A_TIME, Puppet, assert_status, connect, fed_body, feed, in_front_of, mirror,
-    next_data, over_http1, post,
+    next_data, over_http1, over_http2, post,
 };
 use crate::harness::{Client, Gateway, Setup, Upstream, eventually, pause};
 
@@ -81,6 +81,18 @@ async fn a_refused_upload_gets_to_read_its_429() {
     }
     let over_http2 = Client::http2(gateway.proxy.address).request("POST", "/").body(vec![0; 5_000_000]).await;
     assert_eq!(over_http2.json()["status"], 429);
+}
+
+#[tokio::test]
+async fn a_refused_http2_upload_is_not_reset() {
+    let gateway = Gateway::with_memory("rules: [{name: closed, action: block}]").await;
+    let (sender, body) = fed_body();
+    let response = over_http2(connect(gateway.proxy.address).await, post(body)).await;
+    assert_eq!(response.status(), 403);
+    // Several windows' worth. After a reset the client would drop the body, and feeding it would fail.
+    for _ in 0..40 {
+        sender.send(Ok(Frame::data(vec![0; 64 << 10].into()))).await.unwrap();
+    }
 }
 
 #[tokio::test]
