@@ -133,7 +133,7 @@ async fn a_client_that_leaves_while_queued_is_not_forwarded() {
     // The second hangs up behind a body that nobody has read yet.
     let upload = format!("POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 40000\r\n\r\n{}", "x".repeat(40_000));
     join_all([GET, &upload].map(async |request| {
-        let gateway = Setup::new(rules).start().await;
+        let gateway = Setup::new(rules).config("workers: 1").start().await;
         gateway.get("/first").await;
         let mut socket = gateway.socket().await;
         socket.send(request).await;
