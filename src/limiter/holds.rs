@@ -100,8 +100,10 @@ impl Drop for Holding {
     fn drop(&mut self) {
         let open = self.holds.open.borrow_mut().remove(&self.id);
         let postings = open.or_else(|| self.undecided.take().map(|wanted| wanted.into_vec().into()));
-        // A runtime that is shutting down drops its tasks and can start no more. The leases then lapse.
         if let Some(postings) = postings
+            // A task would run after the response is written, when its client may be back already.
+            && self.holds.session.settle_at_once(self.id, &postings).is_none()
+            // A runtime that is shutting down drops its tasks and can start no more. The leases then lapse.
             && tokio::runtime::Handle::try_current().is_ok()
         {
             self.holds.settle(self.id, postings);

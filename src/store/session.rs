@@ -44,6 +44,11 @@ impl Session {
         }
     }
 
+    /// Only the memory store can settle without waiting. Redis gives `None`, and nothing is changed.
+    pub fn settle_at_once(&self, hold: HoldId, postings: &[Posting]) -> Option<Outcomes> {
+        self.redis.is_none().then(|| self.in_memory(Operation::Settle, hold, postings))
+    }
+
     /// A renewal that fails is made up for by the next, which also puts back a hold that has lapsed.
     pub async fn renew(&self, hold: HoldId, postings: &[Posting]) {
         let Some(redis) = &self.redis else { return };

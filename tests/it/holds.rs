@@ -2,7 +2,7 @@
 
 use futures_util::stream::{FuturesUnordered, StreamExt};
 
-use crate::harness::{Gateway, Signal, Socket, Store, count, eventually, on_both_stores, pause};
+use crate::harness::{Client, Gateway, Signal, Socket, Store, count, eventually, on_both_stores, pause};
 
 on_both_stores!(
     concurrency_never_lets_one_more_in,
@@ -63,6 +63,16 @@ async fn a_place_is_freed_when_the_upstream_is_down(store: Store) {
     gateway.upstream().stop().await;
     for _ in 0..10 {
         assert_eq!(gateway.get("/").await.status, 502);
+    }
+}
+
+#[tokio::test]
+async fn in_memory_a_place_is_free_by_the_time_its_response_has_arrived() {
+    let gateway = Gateway::with_memory("rules: [{name: one, concurrency: 1}]").await;
+    // Separate connections, which go to separate workers.
+    let clients = [(); 4].map(|()| Client::new(gateway.proxy.address));
+    for client in clients.iter().cycle().take(1000) {
+        assert_eq!(client.get("/").await.status, 200);
     }
 }
 
