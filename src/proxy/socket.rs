@@ -13,27 +13,34 @@ use tokio::net::TcpStream;
 use tokio::task::coop::unconstrained;
 
 use super::Activity;
+use crate::upstream::Tcp;
 
 pub struct Socket {
-    stream: RefCell<TcpStream>,
+    stream: RefCell<Tcp>,
     pub activity: Activity,
 }
 
 impl Socket {
     pub fn new(stream: TcpStream) -> Rc<Self> {
-        Rc::new(Self { stream: RefCell::new(stream), activity: Activity::default() })
+        Rc::new(Self { stream: RefCell::new(Tcp::new(stream)), activity: Activity::default() })
     }
 
     /// Sees a hang-up even behind bytes that nobody has read, where hyper does not.
     pub fn has_hung_up(&self) -> bool {
-        let readiness = unconstrained(self.stream.borrow().ready(Interest::READABLE)).now_or_never();
+        let readiness =
+            self.stream.borrow().with_socket(|socket| unconstrained(socket.ready(Interest::READABLE)).now_or_never());
         readiness.is_some_and(|ready| ready.ok().is_none_or(Ready::is_read_closed))
     }
 
     /// Makes the close look like the failure that it is, and frees what the kernel has buffered.
     pub fn reset_on_close(&self) {
         // This fails only on a connection that is gone already.
-        let _ = self.stream.borrow().set_zero_linger();
+        let _ = self.stream.borrow().with_socket(TcpStream::set_zero_linger);
+    }
+
+    /// Whether the end of a response still waits for the client to read.
+    pub fn is_stuck(&self) -> bool {
+        self.stream.borrow().is_stuck()
     }
 }
 
@@ -49,7 +56,7 @@ impl Wire {
         Self { socket: socket.clone(), put_back }
     }
 
-    fn write<T>(&self, write: impl FnOnce(Pin<&mut TcpStream>) -> Poll<T>) -> Poll<T> {
+    fn write<T>(&self, write: impl FnOnce(Pin<&mut Tcp>) -> Poll<T>) -> Poll<T> {
         let written = write(Pin::new(&mut self.socket.stream.borrow_mut()));
         self.socket.activity.wrote(written.is_pending());
         written
@@ -91,6 +98,6 @@ impl AsyncWrite for Wire {
     }
 
     fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut *self.socket.stream.borrow_mut()).poll_shutdown(cx)
+        self.write(|stream| stream.poll_shutdown(cx))
     }
 }

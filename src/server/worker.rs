@@ -175,7 +175,7 @@ impl Floor {
     fn evict(&self) -> Vec<u64> {
         let sockets = self.sockets.borrow();
         let rank = |(&number, socket): (_, &Rc<Socket>)| Some((Reverse(socket.activity.dispensability()?), number));
-        let mut candidates: Vec<_> = sockets.iter().filter_map(rank).collect();
+        let mut candidates: Vec<_> = sockets.iter().filter(|(_, socket)| !socket.is_stuck()).filter_map(rank).collect();
         candidates.sort_unstable();
         let evicted = candidates.into_iter().take(1 + sockets.len() / EVICTION_SHARE).map(|(_, number)| number);
         evicted.inspect(|number| sockets[number].activity.close(Closure::Now)).collect()

@@ -9,7 +9,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
-use super::Error;
+use super::{Error, Tcp};
 use crate::config::{Protocol, ServerUrl};
 
 pub trait Stream: AsyncRead + AsyncWrite + Unpin {}
@@ -51,6 +51,7 @@ impl Endpoint {
     pub async fn connect(&self, protocol: Protocol) -> Result<Connected, Error> {
         let socket = TcpStream::connect((self.url.host.as_str(), self.url.port)).await?;
         socket.set_nodelay(true)?;
+        let socket = Tcp::new(socket);
         let (transport, agreed_on_http2): (Transport, _) = match &self.tls {
             None => (Box::new(socket), false),
             Some(config) => {

@@ -12,6 +12,7 @@ mod patience;
 mod pool;
 mod relay;
 mod send;
+mod tcp;
 mod upload;
 
 pub use download::Download;
@@ -20,4 +21,5 @@ pub use failure::{Error, Failure};
 pub use fetch::fetch;
 pub use group::Upstream;
 pub use pool::Pool;
+pub use tcp::Tcp;
 pub use upload::{Progress, STALL_LIMIT, Upload};
