@@ -105,9 +105,4 @@ impl Limit {
             _ => Self { rate: capacity, capacity, ..self.clone() },
         }
     }
-
-    /// How far costs that were known only from responses may take usage: a debt of ten windows' worth.
-    pub fn ceiling(&self) -> u64 {
-        self.capacity + 10 * self.rate
-    }
 }

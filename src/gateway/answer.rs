@@ -88,6 +88,9 @@ impl Exchange<'_> {
             }),
         };
         self.record.stopped(stop);
+        if response.status() == StatusCode::NO_CONTENT {
+            self.record.answered(response.status());
+        }
         let body_in_the_way =
             self.progress.as_ref().is_some_and(|upload| !upload.is_complete()) && !self.discard_upload();
         self.deliver(response.map(Content::Own), body_in_the_way || matches!(stop, Stop::Flawed(_)))

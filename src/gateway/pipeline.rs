@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use http::{Request, Response};
-use hyper::body::Incoming;
+use hyper::body::{Body, Incoming};
 use tokio::time::Instant;
 
 use super::answer::Audience;
@@ -63,6 +63,12 @@ impl<'a> Exchange<'a> {
             // Left unsettled, as when a client leaves: it pays what it held.
             Err(failure) if failure.blames_client() => {}
             Err(_) => self.settle(Ending::GatewayError).await,
+        }
+        let is_over = |it: &Response<Download>| it.body().is_end_stream() && !it.status().is_informational();
+        if response.as_ref().ok().is_none_or(is_over)
+            && let Some(release) = self.verdict.as_mut().and_then(Verdict::release_places)
+        {
+            release.await;
         }
         response.map_err(Stop::Upstream)
     }

@@ -5,6 +5,8 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
+use futures_util::FutureExt;
+use futures_util::future::LocalBoxFuture;
 use http::Version;
 use hyper::body::{Body, Frame, SizeHint};
 
@@ -17,23 +19,25 @@ pub(super) enum Content {
     Relayed(Download),
     /// The upstream broke off. The error waits one turn, so that what came before it is written first.
     Failing(hyper::Error),
+    /// The upstream is done. Its last frame waits until the request's places are free.
+    Ending(LocalBoxFuture<'static, Option<Frame<Bytes>>>),
 }
 
 pub struct ResponseBody {
     content: Content,
     record: Option<Record>,
-    _places: Option<Box<Verdict>>,
+    places: Option<Box<Verdict>>,
     /// In HTTP/1.0 a body can end with the connection, so an orderly close would hide a break.
     reset_on_error: bool,
 }
 
 impl ResponseBody {
     pub(super) fn new(content: Content, record: Record, places: Option<Box<Verdict>>, version: Version) -> Self {
-        Self { content, record: Some(record), _places: places, reset_on_error: version == Version::HTTP_10 }
+        Self { content, record: Some(record), places, reset_on_error: version == Version::HTTP_10 }
     }
 
     pub(super) fn empty() -> Self {
-        Self { content: Content::Own(Bytes::new()), record: None, _places: None, reset_on_error: false }
+        Self { content: Content::Own(Bytes::new()), record: None, places: None, reset_on_error: false }
     }
 }
 
@@ -42,10 +46,23 @@ impl Body for ResponseBody {
     type Error = hyper::Error;
 
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+        if let Content::Ending(last) = &mut self.content {
+            let frame = ready!(last.poll_unpin(cx));
+            self.content = Content::Own(Bytes::new());
+            return Poll::Ready(frame.map(Ok));
+        }
         if let Content::Relayed(download) = &mut self.content {
-            let error = match ready!(Pin::new(download).poll_frame(cx)) {
-                Some(Err(error)) => error,
-                frame => return Poll::Ready(frame),
+            let error = match ready!(Pin::new(&mut *download).poll_frame(cx)).transpose() {
+                Err(error) => error,
+                Ok(frame) => {
+                    let is_last = download.is_end_stream() || frame.as_ref().is_none_or(Frame::is_trailers);
+                    let places = self.places.take_if(|_| is_last);
+                    let Some(release) = places.and_then(|mut places| places.release_places()) else {
+                        return Poll::Ready(frame.map(Ok));
+                    };
+                    self.content = Content::Ending(release.map(|()| frame).boxed_local());
+                    return self.poll_frame(cx);
+                }
             };
             if let Some(record) = self.record.as_ref().filter(|_| self.reset_on_error) {
                 record.client.socket.reset_on_close();
@@ -65,7 +82,7 @@ impl Body for ResponseBody {
         match &self.content {
             Content::Own(document) => document.is_empty(),
             Content::Relayed(download) => download.is_end_stream(),
-            Content::Failing(_) => false,
+            Content::Failing(_) | Content::Ending(_) => false,
         }
     }
 
@@ -73,7 +90,7 @@ impl Body for ResponseBody {
         match &self.content {
             Content::Own(document) => SizeHint::with_exact(document.len() as u64),
             Content::Relayed(download) => download.size_hint(),
-            Content::Failing(_) => SizeHint::default(),
+            Content::Failing(_) | Content::Ending(_) => SizeHint::default(),
         }
     }
 }

@@ -94,6 +94,14 @@ impl Holding {
     pub async fn settle(&self, postings: Postings) -> Outcomes {
         self.holds.settle(self.id, postings).await.unwrap_or_default()
     }
+
+    /// Settles all that is left, and waits for it.
+    pub async fn end(self) {
+        let open = self.holds.open.borrow_mut().remove(&self.id);
+        if let Some(postings) = open {
+            self.settle(postings).await;
+        }
+    }
 }
 
 impl Drop for Holding {

@@ -2,6 +2,8 @@
 
 use std::cmp::Reverse;
 
+use futures_util::FutureExt;
+use futures_util::future::LocalBoxFuture;
 use http::{HeaderMap, StatusCode};
 
 use super::holds::Holding;
@@ -108,6 +110,12 @@ impl Verdict {
         if self.holding.is_some() && !std::mem::replace(&mut self.settled, true) {
             Box::pin(self.settle_holds(ending)).await;
         }
+    }
+
+    /// Gives the places back. Await it before the client sees the end of its response, or the client's next request
+    /// may reach another gateway first and find its own place still taken.
+    pub fn release_places(&mut self) -> Option<LocalBoxFuture<'static, ()>> {
+        self.holds_places().then(|| Some(self.holding.take()?.end().boxed_local()))?
     }
 
     async fn settle_holds(&mut self, ending: Ending<'_>) {

@@ -60,6 +60,11 @@ impl Posting {
         self.cost + self.held
     }
 
+    /// Whether it is for a place under `concurrency`.
+    pub(super) fn is_place(&self) -> bool {
+        self.meter.allowance.limit().is_none()
+    }
+
     pub(super) fn counter(&self) -> RecordId {
         self.meter.counter.of(self.client)
     }

@@ -29,7 +29,7 @@ struct Known {
     /// The refused posting, and the whole request that it was part of.
     posting: Posting,
     request: u64,
-    request_outcomes: Outcomes,
+    request_outcomes: Arc<[Option<Outcome>]>,
     /// Redis decided at some time between these two.
     asked: Instant,
     answered: Instant,
@@ -43,7 +43,7 @@ impl Known {
 
     fn has_limit_of(&self, posting: &Posting) -> bool {
         let (then, now) = (&self.posting.meter, &posting.meter);
-        Arc::ptr_eq(then, now) || (then.allowance == now.allowance && then.terms.ban == now.terms.ban)
+        Arc::ptr_eq(then, now) || (then.allowance == now.allowance && then.terms == now.terms)
     }
 
     /// An outcome of the same reply as it reads now. A refusal that has ended, or was due to holds, says nothing.
@@ -95,6 +95,7 @@ impl Refusals {
 
     /// Takes note of what Redis said to a request that was sent after `asked`.
     pub fn learn(&self, postings: &[Posting], outcomes: &Outcomes, asked: Instant) {
+        let mut whole = None;
         for (posting, outcome) in postings.iter().zip(outcomes) {
             let Some(outcome @ Outcome { refusal: Some(refusal @ (Refusal::Spent | Refusal::Banned)), .. }) = *outcome
             else {
@@ -102,11 +103,13 @@ impl Refusals {
                 continue;
             };
             let recent = self.known.peek(&posting.counter()).filter(|last| asked < last.answered + 2 * REPEAT_FOR);
+            let (request, request_outcomes) =
+                whole.get_or_insert_with(|| (self.fingerprint(postings), Arc::from(&outcomes[..]))).clone();
             let known = Arc::new(Known {
                 outcome,
                 posting: posting.clone(),
-                request: self.fingerprint(postings),
-                request_outcomes: outcomes.clone(),
+                request,
+                request_outcomes,
                 asked,
                 answered: Instant::now(),
                 streak: recent.map_or(1, |last| last.streak.saturating_add(1)),

@@ -11,7 +11,8 @@ use futures_util::future::join_all;
 use super::operation::refused;
 use super::redis::{Calls, Commands, Failure};
 use super::{
-    HoldId, MemoryStore, Operation, Outcome, Outcomes, Posting, Postings, Scope, Shared, Store, Unavailable, wall_clock,
+    HoldId, MemoryStore, OnFailure, Operation, Outcome, Outcomes, Posting, Postings, Scope, Shared, Store, Unavailable,
+    wall_clock,
 };
 
 pub struct Session {
@@ -49,10 +50,11 @@ impl Session {
         self.redis.is_none().then(|| self.in_memory(Operation::Settle, hold, postings))
     }
 
-    /// A renewal that fails is made up for by the next, which also puts back a hold that has lapsed.
+    /// A renewal that fails is made up for by the next, which also puts back a hold that has lapsed, and tells
+    /// Redis of places that were taken during an outage.
     pub async fn renew(&self, hold: HoldId, postings: &[Posting]) {
         let Some(redis) = &self.redis else { return };
-        let in_redis = postings.iter().filter(|posting| !self.memory.is_holding(hold, posting));
+        let in_redis = postings.iter().filter(|posting| posting.is_place() || !self.memory.is_holding(hold, posting));
         join_all(in_redis.map(|posting| redis.calls.call(Operation::Renew, hold, slice::from_ref(posting)))).await;
     }
 
@@ -120,8 +122,20 @@ impl RedisSession {
     ) -> Outcomes {
         self.calls.call(operation, hold, postings).await.unwrap_or_else(|failure| {
             fell_back.set(true);
-            if operation == Operation::Settle || (operation == Operation::Decide && failure == Failure::Lost) {
-                self.shared.backlog.owe_releases(hold, postings);
+            let Shared { backlog, fallback, .. } = &*self.shared;
+            match (operation, failure) {
+                (Operation::Decide | Operation::Settle, Failure::Lost) => {
+                    backlog.owe_releases(hold, postings.iter().map(Posting::released));
+                }
+                // Only `local` counts the cost meanwhile. Under the other policies it waits for Redis.
+                (Operation::Settle, Failure::Unsent) => {
+                    let is_local = |posting| fallback.policy(posting) == OnFailure::Local;
+                    backlog.owe_releases(
+                        hold,
+                        postings.iter().map(|it| if is_local(it) { it.released() } else { it.clone() }),
+                    );
+                }
+                _ => {}
             }
             self.shared.fall_back(operation, hold, postings, failure)
         })
@@ -152,7 +166,10 @@ impl RedisSession {
         let slot = |posting: &Posting| (!fallback.memory.is_holding(hold, posting)).then(|| fleet.slot(posting.client));
         in_groups(postings, slot, async |slot, group| match slot {
             Some(_) => self.in_one_slot(Operation::Settle, hold, group, &Cell::default()).await,
-            None => self.shared.fall_back(Operation::Settle, hold, group, Failure::Unsent),
+            None => {
+                self.shared.backlog.owe_releases(hold, group.iter().filter(|posting| posting.is_place()).cloned());
+                self.shared.fall_back(Operation::Settle, hold, group, Failure::Unsent)
+            }
         })
         .await
     }

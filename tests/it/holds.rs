@@ -8,6 +8,7 @@ on_both_stores!(
     concurrency_never_lets_one_more_in,
     a_place_is_freed_when_its_client_leaves,
     a_place_is_freed_when_the_upstream_is_down,
+    a_place_is_free_by_the_time_its_response_has_arrived,
     parallel_failing_logins_get_only_the_limit,
     logins_that_leave_early_pay_what_they_held,
     successful_logins_and_the_gateways_own_errors_cost_nothing,
@@ -66,13 +67,12 @@ async fn a_place_is_freed_when_the_upstream_is_down(store: Store) {
     }
 }
 
-#[tokio::test]
-async fn in_memory_a_place_is_free_by_the_time_its_response_has_arrived() {
-    let gateway = Gateway::with_memory("rules: [{name: one, concurrency: 1}]").await;
-    // Separate connections, which go to separate workers.
-    let clients = [(); 4].map(|()| Client::new(gateway.proxy.address));
-    for client in clients.iter().cycle().take(1000) {
-        assert_eq!(client.get("/").await.status, 200);
+async fn a_place_is_free_by_the_time_its_response_has_arrived(store: Store) {
+    let fleet = store.fleet("rules: [{name: one, concurrency: 1}]").await;
+    // Separate connections, which go to separate workers and gateways.
+    let clients = [0, 1, 2, 3].map(|turn| Client::new(fleet.turn(turn).proxy.address));
+    for (client, method) in clients.iter().cycle().zip(["GET", "GET", "HEAD"].iter().cycle()).take(1000) {
+        assert_eq!(client.request(method, "/").await.status, 200);
     }
 }
 

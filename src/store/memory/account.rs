@@ -8,6 +8,9 @@ use crate::algorithm::{Algorithm, Counter, Limit, Millis, Usage};
 use crate::store::meter::RecordId;
 use crate::store::{HoldId, Outcome, Posting, Refusal, SHORT_RETRY};
 
+/// How far past the capacity a cost that was known only from the response may go.
+const DEBT_WINDOWS: u64 = 10;
+
 pub(super) struct Account<'a> {
     shard: &'a mut Shard,
     posting: &'a Posting,
@@ -80,7 +83,10 @@ impl<'a> Account<'a> {
 
     pub fn settle(&mut self, hold: HoldId) -> Outcome {
         self.shard.release(self.id, hold, self.posting.held);
-        self.add_up_to(self.limit.as_ref().map_or(0, |limit| limit.ceiling()))
+        // A share of a bucket has a longer window than its rule, but its debt lasts no longer.
+        let rule_window = self.posting.meter.allowance.limit().map_or(1, |limit| limit.window.length());
+        let debt = |limit: &Cow<Limit>| DEBT_WINDOWS * limit.rate / (limit.window.length() / rule_window);
+        self.add_up_to(self.capacity + self.limit.as_ref().map_or(0, debt))
     }
 
     pub fn restore(&mut self) -> Outcome {

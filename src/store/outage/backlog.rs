@@ -77,11 +77,11 @@ impl Backlog {
         taken
     }
 
-    /// For holds that Redis has, or may have, and that no request will give back.
-    pub fn owe_releases(&self, hold: HoldId, postings: &[Posting]) {
+    /// For holds that Redis has, or may have, and that no request will give back. Their costs are charged then.
+    pub fn owe_releases(&self, hold: HoldId, postings: impl IntoIterator<Item = Posting>) {
         let lapses = Instant::now() + Duration::from_millis(LEASE);
-        let owed = postings.iter().filter(|posting| posting.held > 0);
-        self.keep(owed.map(|posting| Release { hold, posting: posting.released(), lapses }));
+        let owed = postings.into_iter().filter(|posting| posting.held > 0);
+        self.keep(owed.map(|posting| Release { hold, posting, lapses }));
     }
 
     pub(super) fn keep(&self, owed: impl IntoIterator<Item = Release>) {

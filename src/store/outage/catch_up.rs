@@ -26,12 +26,15 @@ impl Shared {
         }
     }
 
-    /// Giving a hold back twice does no harm, so a lost call is made again.
+    /// Giving a hold back twice does no harm, so a lost call is made again, without its cost.
     async fn send_releases(&self, calls: &Calls) {
         let mut releases = self.backlog.take_releases().peekable();
         while releases.peek().is_some() {
-            let step = releases.by_ref().take(STEP).map(async |release| {
+            let step = releases.by_ref().take(STEP).map(async |mut release| {
                 let sent = calls.call(Operation::Settle, release.hold, slice::from_ref(&release.posting)).await;
+                if sent == Err(Failure::Lost) {
+                    release.posting.cost = 0;
+                }
                 sent.is_err().then_some(release)
             });
             self.backlog.keep(join_all(step).await.into_iter().flatten());

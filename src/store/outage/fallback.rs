@@ -23,7 +23,7 @@ impl Fallback {
         Self { memory, on_failure, requests: AtomicU64::new(0) }
     }
 
-    fn policy(&self, posting: &Posting) -> OnFailure {
+    pub fn policy(&self, posting: &Posting) -> OnFailure {
         posting.meter.terms.on_failure.unwrap_or(self.on_failure)
     }
 }

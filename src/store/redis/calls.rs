@@ -50,7 +50,10 @@ impl Calls {
             };
             match deadline {
                 None => deadline = Some(Instant::now() + self.fleet.connector.timeout * REDIRECT_PATIENCE),
-                Some(deadline) if Instant::now() > deadline => return Err(Failure::Unsent),
+                Some(deadline) if Instant::now() > deadline => {
+                    self.fleet.report_stuck(slot);
+                    return Err(Failure::Unsent);
+                }
                 Some(_) => Box::pin(sleep(REDIRECT_PAUSE)).await,
             }
             (node, asking) = match redirect {

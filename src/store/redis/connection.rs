@@ -16,7 +16,7 @@ use rustls::crypto::aws_lc_rs;
 use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::{ClientConfig, RootCertStore};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::{TcpStream, UnixStream};
+use tokio::net::{TcpStream, UnixStream, lookup_host};
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
@@ -24,6 +24,8 @@ use super::url::{Address, Login};
 
 /// Long enough for the runtime to look at its sockets once more.
 const LAST_LOOK: Duration = Duration::from_millis(5);
+/// A slow resolver says nothing about Redis.
+const LOOKUP_LIMIT: Duration = Duration::from_secs(2);
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
@@ -76,7 +78,14 @@ impl Connector {
             }
             Address::Tcp(host, port) => (host.as_str(), *port),
         };
-        let stream = within(self.timeout, TcpStream::connect((host, port))).await??;
+        let mut stream = Err(Fault::Unexpected("the name has no address"));
+        for address in within(LOOKUP_LIMIT.max(self.timeout), lookup_host((host, port))).await?? {
+            stream = within(self.timeout, TcpStream::connect(address)).await.and_then(|connected| Ok(connected?));
+            if stream.is_ok() {
+                break;
+            }
+        }
+        let stream = stream?;
         stream.set_nodelay(true)?;
         let Some(tls) = &self.tls else { return self.log_in(stream, login).await };
         let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;

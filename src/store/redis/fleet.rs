@@ -1,6 +1,6 @@
 //! What all threads know of the servers: which has which keys, and which are up.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
@@ -22,11 +22,17 @@ pub(super) struct Node {
     pub address: Address,
     /// Any thread sets it; only the monitor, after a write has succeeded, clears it.
     down: AtomicBool,
+    /// How often it has gone down. A connection from before the last time may be dead without knowing it.
+    outages: AtomicU64,
 }
 
 impl Node {
     pub fn is_up(&self) -> bool {
         !self.down.load(Relaxed)
+    }
+
+    pub fn outages(&self) -> u64 {
+        self.outages.load(Relaxed)
     }
 }
 
@@ -65,6 +71,7 @@ pub struct Fleet {
 #[derive(Default)]
 struct Outage {
     ongoing: bool,
+    stuck_slots: HashSet<Slot>,
     last_error: Option<String>,
 }
 
@@ -118,7 +125,7 @@ impl Fleet {
         let mut nodes = self.nodes.lock();
         nodes.retain(|_, node| node.strong_count() > 0);
         nodes.get(&address).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let node = Arc::new(Node { address: address.clone(), down: false.into() });
+            let node = Arc::new(Node { address: address.clone(), down: false.into(), outages: 0.into() });
             nodes.insert(address, Arc::downgrade(&node));
             node
         })
@@ -141,6 +148,7 @@ impl Fleet {
     /// From now on, no request waits for `node`.
     pub(super) fn mark_down(&self, node: &Node, cause: impl std::fmt::Display) {
         if !node.down.swap(true, Relaxed) {
+            node.outages.fetch_add(1, Relaxed);
             self.trouble.notify_one();
         }
         self.report(format!("{}: {cause}", node.address));
@@ -157,6 +165,16 @@ impl Fleet {
         let mut outage = self.outage.lock();
         if !self.is_up() && !std::mem::replace(&mut outage.ongoing, true) {
             warn!(cause, "Redis is unavailable; on_failure applies until it is back");
+        }
+        outage.last_error = Some(cause);
+    }
+
+    /// Logs a slot whose move does not end, once.
+    pub(super) fn report_stuck(&self, slot: Slot) {
+        let cause = format!("slot {slot} has been moving for too long; `redis-cli --cluster fix` finishes the move");
+        let mut outage = self.outage.lock();
+        if outage.stuck_slots.insert(slot) {
+            warn!(cause, "on_failure applies to some requests");
         }
         outage.last_error = Some(cause);
     }

@@ -18,11 +18,16 @@ use super::connection::{Connection, Fault};
 use super::fleet::{Fleet, Node, Slot};
 use super::redirect::Redirect;
 use super::script::{Call, Clock, Reply};
+use crate::algorithm::Millis;
 use crate::store::{HoldId, Operation, Outcomes, Postings, wall_clock};
 
 /// Caps on one round trip, which keep Redis's time for it near 10 ms whatever the backlog.
 const MOST_POSTINGS: usize = 1_024;
 const MOST_CALLS: usize = 64;
+/// Past this many waiting requests, holds are given back through the backlog, which is bounded and paced.
+const LONG_QUEUE: usize = 16_384;
+/// A connection that has idled longer is not trusted: a firewall may have forgotten it.
+const LONGEST_IDLE: Millis = 60_000;
 
 pub(super) struct Request {
     pub operation: Operation,
@@ -50,15 +55,15 @@ impl Waiting {
         let _ = self.answer.send(answer);
     }
 
-    /// Nobody needs a decision for a client that has left, but what it held must still be given back.
+    /// Nobody needs a decision for a client that has left, but what it held or owes must still arrive.
     fn is_wanted(&self) -> bool {
-        self.request.operation == Operation::Settle || !self.answer.is_closed()
+        matches!(self.request.operation, Operation::Settle | Operation::Restore) || !self.answer.is_closed()
     }
 }
 
 #[derive(Default)]
 struct Queue {
-    /// Bounded by `max_requests`, as those of clients that left are dropped before it grows.
+    /// Bounded by `max_requests` and [`LONG_QUEUE`], as decisions for clients that left are dropped before it grows.
     waiting: RefCell<VecDeque<Waiting>>,
     arrival: Notify,
 }
@@ -77,6 +82,7 @@ impl Link {
             node: node.clone(),
             queue: queue.clone(),
             connection: None,
+            last_use: (0, 0),
             knows_script: false,
             clock_lead: 0,
         };
@@ -87,6 +93,11 @@ impl Link {
     pub fn send(&self, request: Request) -> oneshot::Receiver<Answer> {
         let (answer, receiver) = oneshot::channel();
         let mut waiting = self.queue.waiting.borrow_mut();
+        let only_releases = request.operation == Operation::Settle && request.postings.iter().all(|it| it.cost == 0);
+        if only_releases && waiting.len() >= LONG_QUEUE {
+            Waiting { request, answer }.answer(Answer::Failed(Failure::Unsent));
+            return receiver;
+        }
         if waiting.len() == waiting.capacity() {
             waiting.retain(Waiting::is_wanted);
             let kept = waiting.len();
@@ -114,6 +125,8 @@ struct Sender {
     node: Arc<Node>,
     queue: Rc<Queue>,
     connection: Option<Connection>,
+    /// The node's count of outages, and the time, when the connection was last used.
+    last_use: (u64, Millis),
     knows_script: bool,
     /// How far Redis's clock was last seen ahead of ours.
     clock_lead: i64,
@@ -138,7 +151,10 @@ impl Sender {
     }
 
     async fn round_trip(&mut self) -> Result<(), Fault> {
-        let mut connection = match self.connection.take().and_then(|mut kept| kept.is_open().then_some(kept)) {
+        let (outages, now) = (self.node.outages(), wall_clock());
+        let (outages_before, used_at) = std::mem::replace(&mut self.last_use, (outages, now));
+        let trusted = self.connection.take().filter(|_| outages == outages_before && now < used_at + LONGEST_IDLE);
+        let mut connection = match trusted.and_then(|mut kept| kept.is_open().then_some(kept)) {
             Some(connection) => connection,
             None => {
                 self.knows_script = false;

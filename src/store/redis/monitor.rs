@@ -14,6 +14,7 @@ use super::connection::{Connections, Fault};
 use super::discovery::Discovery;
 use super::fleet::{Fleet, Node, Route};
 use super::redirect::Redirect;
+use super::url::Deployment;
 
 /// Between rounds: the longest while all is well, and doubling up from the shortest while it is not.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
@@ -97,7 +98,17 @@ impl Monitor {
         };
         // The first 109,758 numbers hash to every slot between them.
         let key = (0..109_758).map(|tag| format!("{}probe:{{{tag}}}", self.fleet.prefix)).find(is_on_node);
-        let reply = self.query(node, cmd("EVAL").arg(PROBE).arg(1).arg(key.unwrap_or_default()).take()).await?;
+        let (mut probe, clustered) = (cmd("EVAL"), matches!(self.fleet.url.deployment, Deployment::Cluster { .. }));
+        if clustered {
+            probe.arg(PROBE).arg(1).arg(key);
+        } else {
+            // A key of another slot makes a Cluster that was taken for a single server give itself away.
+            probe.arg(PROBE).arg(2).arg(key).arg(format!("{}probe", self.fleet.prefix));
+        }
+        let reply = self.query(node, probe).await?;
+        if !clustered && matches!(&reply, Value::ServerError(error) if ["CROSSSLOT", "MOVED"].contains(&error.code())) {
+            return Err(Fault::Unexpected("this server is part of a Cluster; name it with redis+cluster://"));
+        }
         // A server that redirects is at work; the next round has the new routes.
         if Redirect::parse(&reply, &node.address).is_none() {
             reply.extract_error()?;

@@ -1,5 +1,6 @@
 //! Limits that hold whatever Redis does, and however it is deployed.
 
+mod aftermath;
 mod cluster;
 mod connecting;
 mod faults;
