@@ -4,7 +4,8 @@ use std::fmt;
 use std::net::IpAddr;
 
 use http::header::{AUTHORIZATION, HOST};
-use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri};
+use http::request::Parts;
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Uri, Version};
 use serde::Serialize;
 use tokio::runtime;
 use tokio::task::LocalSet;
@@ -13,6 +14,7 @@ use super::flags::RuleFlags;
 use super::logs::{printable, warn};
 use super::{Failure, print, print_json};
 use crate::config::{self, Loaded};
+use crate::proxy::hygiene;
 use crate::request::{Facts, Field, Keys, Verifier};
 use crate::rules::{Action, Counter, Finding};
 use crate::upstream;
@@ -46,33 +48,36 @@ struct Explanation<'a> {
     ip: String,
     user: Option<String>,
     upstream: Option<&'a str>,
-    /// `limit`, `pass`, `exempt`, `block`, `unauthorized` or `invalid`.
+    /// `limit`, `pass`, `exempt`, `block`, `unauthorized`, `invalid` or `no_upstream`.
     action: &'static str,
     rules: Vec<Finding<'a>>,
 }
 
 pub fn run(args: Args) -> Result<(), Failure> {
-    let (target, headers) = request_head(&args.url, &args.headers)?;
+    let mut head = request_head(args.method, &args.url, &args.headers)?;
     let Loaded { settings, rules, warnings, .. } = config::load(&args.rules.sources()?)?;
     warnings.iter().for_each(warn);
+    hygiene::clean_request(&mut head, args.ip, &settings.identity)
+        .map_err(|flaw| format!("the gateway would answer {} before any rule. {flaw}", flaw.status().as_u16()))?;
     if let Some(verifier) = &settings.identity.jwt
-        && headers.contains_key(AUTHORIZATION)
+        && head.headers.contains_key(AUTHORIZATION)
         && let Err(error) = fetch_keys(verifier)
     {
         warn(format_args!("can't fetch the JWKS, so the token has no claims: {error}"));
     }
 
-    let facts = Facts::new(&args.method, &target, &headers, args.ip, &settings.identity);
+    let facts = Facts::new(&head.method, &head.uri, &head.headers, args.ip, &settings.identity);
     let show = |field, value: &str| settings.identity.redaction.show(&field, value.as_bytes()).into_owned();
     let upstream = settings.upstreams.iter().find(|upstream| upstream.condition.matches(&facts));
     let explanation = Explanation {
-        method: args.method.as_str(),
+        method: head.method.as_str(),
         host: show(Field::Host, facts.host()),
         paths: facts.readings().map(|reading| show(Field::Path, reading.path)).collect(),
         ip: show(Field::Ip, &facts.ip().to_string()),
         user: facts.shown_user().map(String::from),
         upstream: upstream.map(|upstream| upstream.name.as_str()),
         action: match rules.assess(&facts).action {
+            _ if upstream.is_none() && !settings.upstreams.is_empty() => "no_upstream",
             Action::Charge(charges) if charges.iter().all(|charge| charge.meter.terms.shadow) => "pass",
             Action::Charge(_) => "limit",
             Action::Exempt(_) => "exempt",
@@ -93,8 +98,8 @@ fn fetch_keys(verifier: &Verifier) -> Result<(), upstream::Error> {
     Ok(())
 }
 
-/// The target and headers that curl would send. Faults quote neither, as both may hold secrets.
-fn request_head(url: &str, lines: &[String]) -> Result<(Uri, HeaderMap), Failure> {
+/// What curl would send. Faults quote neither the URL nor a header, as both may hold secrets.
+fn request_head(method: Method, url: &str, lines: &[String]) -> Result<Parts, Failure> {
     let mut headers = HeaderMap::new();
     for line in lines {
         let header = line.split_once(':').and_then(|(name, value)| {
@@ -110,7 +115,12 @@ fn request_head(url: &str, lines: &[String]) -> Result<(Uri, HeaderMap), Failure
         headers.try_entry(HOST)?.or_try_insert(host.parse()?)?;
     }
     let query = url.query().map(|query| format!("?{query}")).unwrap_or_default();
-    Ok((format!("{}{query}", url.path()).parse()?, headers))
+    // A bare path names no host, which only HTTP/1.0 allows.
+    let version = if headers.contains_key(HOST) { Version::HTTP_11 } else { Version::HTTP_10 };
+    let request = Request::builder().method(method).uri(format!("{}{query}", url.path())).version(version);
+    let (mut head, ()) = request.body(())?.into_parts();
+    head.headers = headers;
+    Ok(head)
 }
 
 impl fmt::Display for Explanation<'_> {
@@ -121,6 +131,7 @@ impl fmt::Display for Explanation<'_> {
             "block" => "403, blocked",
             "unauthorized" => "401, a key is missing",
             "invalid" => "400, a key is ambiguous",
+            "no_upstream" => "404, no upstream matches, so the rules below are never asked",
             _ => "passes, as no limit applies",
         };
         let paths: Vec<_> = self.paths.iter().map(|path| format!("{}{path}", self.host)).collect();

@@ -11,7 +11,7 @@ use crate::proxy::hygiene::Flaw;
 use crate::proxy::{Problem, seconds};
 use crate::request::Field;
 use crate::rules::{Rule, RuleIndexes};
-use crate::store::{Allowance, Refusal};
+use crate::store::{Allowance, Charge, Refusal};
 use crate::telemetry::Decision;
 use crate::upstream::Failure;
 
@@ -35,9 +35,8 @@ pub(super) enum Stop<'a> {
 impl Stop<'_> {
     pub fn status(&self) -> StatusCode {
         match self {
-            Self::Flawed(Flaw::Connect) => StatusCode::METHOD_NOT_ALLOWED,
-            Self::Flawed(Flaw::TooManyHeaders) => StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
-            Self::Flawed(_) | Self::Ambiguous(_) | Self::ClientLeft => StatusCode::BAD_REQUEST,
+            Self::Flawed(flaw) => flaw.status(),
+            Self::Ambiguous(_) | Self::ClientLeft => StatusCode::BAD_REQUEST,
             Self::NoUpstream => StatusCode::NOT_FOUND,
             Self::Blocked(_) => StatusCode::FORBIDDEN,
             Self::Unidentified { .. } => StatusCode::UNAUTHORIZED,
@@ -72,13 +71,13 @@ impl Stop<'_> {
         let message_of = |index: &usize| rules.get(*index)?.message.as_deref();
         let message = match refuser {
             Some((charge, _)) => message_of(&charge.rule),
+            // A message is written for those whom the rule refuses, and would hide what this request lacks.
+            None if matches!(self, Self::Unidentified { .. }) => None,
             None => violated.iter().find_map(message_of),
         };
         let detail = fmt::from_fn(|f| match (message, refuser) {
             (Some(message), _) => f.write_str(message),
-            (None, Some((charge, outcome))) => {
-                describe_refusal(f, &charge.meter.allowance, outcome.refusal, outcome.wait)
-            }
+            (None, Some((charge, outcome))) => describe_refusal(f, charge, outcome.refusal, outcome.wait),
             (None, None) => self.describe(f),
         });
         let policies: SmallVec<[&str; 2]> =
@@ -96,11 +95,7 @@ impl Stop<'_> {
                 return write!(f, "The request must say who sent it: {field} is missing.");
             }
             Self::Ambiguous(field) => return write!(f, "The request gives {field} twice, with different values."),
-            Self::Flawed(Flaw::Connect) => "This gateway does not open tunnels with CONNECT.",
-            Self::Flawed(Flaw::Host) => "The request must have one valid Host header.",
-            Self::Flawed(Flaw::Target) => "The request's target must be a path or an absolute URL.",
-            Self::Flawed(Flaw::TransferCoding) => "No transfer coding but chunked is supported.",
-            Self::Flawed(Flaw::TooManyHeaders) => "The request has more than 100 headers.",
+            Self::Flawed(flaw) => return write!(f, "{flaw}"),
             Self::NoUpstream => "No service is set up for this request.",
             Self::Blocked(_) | Self::Limited { .. } => "This request is not allowed.",
             Self::Overloaded | Self::Upstream(Failure::OutOfDescriptors) => {
@@ -131,20 +126,20 @@ fn refusers(verdict: &Verdict) -> RuleIndexes {
     rules
 }
 
-fn describe_refusal(
-    f: &mut fmt::Formatter<'_>,
-    allowance: &Allowance,
-    why: Option<Refusal>,
-    retry: Millis,
-) -> fmt::Result {
+fn describe_refusal(f: &mut fmt::Formatter<'_>, charge: &Charge, why: Option<Refusal>, retry: Millis) -> fmt::Result {
     let plural = |count: u64| if count == 1 { "" } else { "s" };
-    match allowance {
+    let unit = if charge.cost == 1 && charge.cost_header.is_none() { "request" } else { "unit" };
+    match &charge.meter.allowance {
         Allowance::Rate(limit) => {
-            write!(f, "The limit of {} request{} per {}", limit.rate, plural(limit.rate), limit.window)
+            write!(f, "The limit of {} {unit}{} per {}", limit.rate, plural(limit.rate), limit.window)
         }
-        Allowance::Concurrency(places) => write!(f, "The limit of {places} request{} at a time", plural(*places)),
+        Allowance::Concurrency(places) => write!(f, "The limit of {places} {unit}{} at a time", plural(*places)),
     }?;
-    let state = if why == Some(Refusal::Banned) { "was exceeded, which led to a ban" } else { "is used up" };
+    match (why, charge.cost) {
+        (Some(Refusal::Banned), _) => f.write_str(" was exceeded, which led to a ban"),
+        (_, 1) => f.write_str(" is used up"),
+        (_, cost) => write!(f, " has no room for this request, which costs {cost}"),
+    }?;
     let wait = seconds(retry).max(1);
-    write!(f, " {state}. Try again in {wait} second{}.", plural(wait))
+    write!(f, ". Try again in {wait} second{}.", plural(wait))
 }

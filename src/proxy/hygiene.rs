@@ -8,7 +8,7 @@ use http::header::{
     UPGRADE,
 };
 use http::request::Parts;
-use http::{HeaderMap, HeaderName, HeaderValue, Method, Version};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, Version};
 use smallvec::SmallVec;
 
 use super::forwarding::{is_proxys_word, joined};
@@ -20,13 +20,28 @@ const HEADER_LIMIT: usize = 100;
 type Names = SmallVec<[HeaderName; 4]>;
 
 /// Why a request that could be parsed can't be forwarded.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Flaw {
+    #[error("This gateway does not open tunnels with CONNECT.")]
     Connect,
+    #[error("The request must have one valid Host header.")]
     Host,
+    #[error("The request's target must be a path or an absolute URL.")]
     Target,
+    #[error("No transfer coding but chunked is supported.")]
     TransferCoding,
+    #[error("The request has more than {HEADER_LIMIT} headers.")]
     TooManyHeaders,
+}
+
+impl Flaw {
+    pub fn status(self) -> StatusCode {
+        match self {
+            Self::Connect => StatusCode::METHOD_NOT_ALLOWED,
+            Self::TooManyHeaders => StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
+            Self::Host | Self::Target | Self::TransferCoding => StatusCode::BAD_REQUEST,
+        }
+    }
 }
 
 /// Afterwards the target is in origin form, and the headers are those that the upstream will see, so that rules judge
@@ -35,14 +50,15 @@ pub fn clean_request(head: &mut Parts, peer: IpAddr, identity: &Identity) -> Res
     if head.method == Method::CONNECT {
         return Err(Flaw::Connect);
     }
+    // Browsers send each cookie as a field of its own, so these count as one header.
+    if head.version == Version::HTTP_2 && head.headers.get_all(COOKIE).iter().nth(1).is_some() {
+        head.headers.insert(COOKIE, joined(head.headers.get_all(COOKIE).iter(), "; "));
+    }
     if head.headers.len() > HEADER_LIMIT {
         return Err(Flaw::TooManyHeaders);
     }
     head.extensions.clear();
     settle_host(head)?;
-    if head.version == Version::HTTP_2 && head.headers.get_all(COOKIE).iter().nth(1).is_some() {
-        head.headers.insert(COOKIE, joined(head.headers.get_all(COOKIE).iter(), "; "));
-    }
     // hyper answers `Expect` itself, when the body is first asked for.
     let suspect = |name: &&HeaderName| is_hop_by_hop(name) || *name == EXPECT || is_proxys_word(name, identity);
     let suspects: Names = head.headers.keys().filter(suspect).cloned().collect();

@@ -84,10 +84,29 @@ async fn it_says_why_a_rule_does_not_count_the_request() {
 
 #[tokio::test]
 async fn it_gives_the_outcome_of_all_rules_together() {
-    assert_eq!(explain(&["-H", "user-agent: a bot", "/health"]).await["action"], "block");
-    assert_eq!(explain(&["/health"]).await["action"], "exempt");
-    assert_eq!(explain(&["/v1"]).await["action"], "unauthorized");
-    assert_eq!(explain(&["--ip", "192.0.2.9", "/"]).await["action"], "pass");
+    assert_eq!(explain(&["-H", "user-agent: a bot", "api.test/health"]).await["action"], "block");
+    assert_eq!(explain(&["api.test/health"]).await["action"], "exempt");
+    assert_eq!(explain(&["api.test/v1"]).await["action"], "unauthorized");
+    assert_eq!(explain(&["--ip", "192.0.2.9", "api.test/"]).await["action"], "pass");
+}
+
+#[tokio::test]
+async fn it_judges_only_what_the_gateway_would_show_to_the_rules() {
+    assert_eq!(explain(&["-H", "x-user-id: ann", "-H", "connection: x-user-id", "/"]).await["user"], Value::Null);
+    let setup = Setup::new("rules: [{name: a, match: {header.x-forwarded-proto: https}, action: exempt}]");
+    let folder = setup.config(CONFIG).folder();
+    for (peer, action) in [("127.0.0.1", "exempt"), ("192.0.2.1", "pass")] {
+        let request = ["--ip", peer, "-H", "x-forwarded-proto: https", "api.test/"];
+        let output = folder.penstock(["explain", "--json", "--config", "penstock.yaml"].into_iter().chain(request));
+        assert_eq!(output.await.json()["action"], action);
+    }
+    assert_mentions(run(&["-X", "CONNECT", "api.test/"]).await.failure(), &["405", "CONNECT"]);
+}
+
+#[tokio::test]
+async fn a_request_that_no_upstream_takes_is_a_404() {
+    assert_eq!(explain(&["other.test/"]).await["action"], "no_upstream");
+    assert_mentions(run(&["other.test/"]).await.success(), &["outcome   404"]);
 }
 
 #[tokio::test]

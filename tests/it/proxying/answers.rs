@@ -118,3 +118,19 @@ async fn a_head_past_the_limits_gets_431() {
     let many = (0..101).fold(Client::http2(gateway.proxy.address).get("/"), |call, _| call.header("many", "x"));
     assert_problem(&many.await, 431);
 }
+
+#[tokio::test]
+async fn a_rules_message_does_not_hide_which_key_is_missing() {
+    let rules = "rules: [{name: a, key: header.x-team, if_missing: deny, limit: 1/hour, message: Slow down}]";
+    let refused = Gateway::with_memory(rules).await.get("/").await;
+    assert_problem(&refused, 401);
+    assert_eq!(refused.json()["detail"], "The request must say who sent it: header.x-team is missing.");
+}
+
+#[tokio::test]
+async fn a_refusal_of_a_costly_request_speaks_of_units() {
+    let gateway = Gateway::with_memory("rules: [{name: a, limit: 10/hour, cost: 6}]").await;
+    gateway.get("/").await;
+    let refused = gateway.get("/").await.text();
+    assert!(refused.contains("10 units per hour has no room for this request, which costs 6. Try"), "{refused}");
+}

@@ -115,3 +115,21 @@ async fn the_server_is_named_when_asked_for_or_when_the_client_names_no_host() {
         assert_eq!(upstream.last().headers["host"], upstream.address().to_string());
     }
 }
+
+#[tokio::test]
+async fn http2_cookies_count_as_one_header() {
+    let gateway = Gateway::with_memory(NO_RULES).await;
+    let call = Client::http2(gateway.proxy.address).get("/");
+    assert_eq!((0..150).fold(call, |call, n| call.header("cookie", format!("c{n}=1"))).await.status, 200);
+}
+
+#[tokio::test]
+async fn some_characters_may_not_stand_raw_in_a_target() {
+    let gateway = Gateway::with_memory(NO_RULES).await;
+    for target in [&b"/?\""[..], b"/<", b"/>", b"/?<", b"/?>", b"/\xff", b"/?\xff", b"/`"] {
+        let mut socket = gateway.socket().await;
+        socket.send([b"GET ", target, b" HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n"].concat()).await;
+        let reply = socket.read_to_end().await;
+        assert!(reply.starts_with("HTTP/1.1 400") && reply.ends_with("\r\n\r\n"), "{target:?}: {reply}");
+    }
+}
