@@ -23,6 +23,9 @@ pub fn run(args: Args) -> Result<(), Failure> {
     }
     let Loaded { settings, rules, warnings, .. } = config::load(&sources)?;
     warnings.iter().for_each(warn);
+    if sources.config.is_some() && settings.upstreams.is_empty() {
+        warn("there is no upstream, so serve will need --upstream URL");
+    }
     if args.json {
         return print_json(&json!({"rules": rules.rules()}));
     }

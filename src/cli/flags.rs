@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use clap::builder::RangedU64ValueParser;
-use clap::{Args, ValueHint};
+use clap::{Arg, Args, Command, ValueHint};
 
 use super::Failure;
 use crate::config::{self, AccessLogTarget, LogFormat, MAX_WORKERS, Rate, Secret, Sources};
@@ -37,7 +37,13 @@ impl RuleFlags {
 
     pub fn optional_sources(self) -> Result<Sources, Failure> {
         let Self { config, rules, limit } = self;
-        Ok(Sources { config, rules, limit, jwt_secret: secret("PENSTOCK_JWT_SECRET")?, ..Sources::default() })
+        Ok(Sources {
+            config,
+            rules,
+            limit,
+            jwt_secret: variable("PENSTOCK_JWT_SECRET")?.and_then(Secret::new),
+            ..Sources::default()
+        })
     }
 }
 
@@ -86,7 +92,8 @@ impl GatewayFlags {
             workers: self.workers,
             log_format: self.log_format,
             access_log: self.access_log.map(target),
-            admin_token: secret("PENSTOCK_ADMIN_TOKEN")?,
+            // No header can carry the newline that ends a token read from a file.
+            admin_token: variable("PENSTOCK_ADMIN_TOKEN")?.and_then(|token| Secret::new(token.trim().to_owned())),
             ..self.rules.optional_sources()?
         })
     }
@@ -106,10 +113,15 @@ fn url<T: FromStr<Err: Display>>(flag: &str, text: Option<String>) -> Result<Opt
 }
 
 /// An empty variable counts as unset, which is how container tools pass one on.
-fn secret(variable: &str) -> Result<Option<Secret>, Failure> {
-    match env::var(variable) {
-        Ok(text) => Ok(Secret::new(text)),
+pub fn ignore_empty_variables(command: Command) -> Command {
+    let is_empty = |flag: &Arg| flag.get_env().and_then(env::var_os).is_some_and(|value| value.is_empty());
+    command.mut_args(|flag| if is_empty(&flag) { flag.env(None) } else { flag })
+}
+
+fn variable(name: &str) -> Result<Option<String>, Failure> {
+    match env::var(name) {
+        Ok(text) => Ok(Some(text)),
         Err(VarError::NotPresent) => Ok(None),
-        Err(VarError::NotUnicode(_)) => Err(Failure::Usage(format!("{variable} is not UTF-8 text"))),
+        Err(VarError::NotUnicode(_)) => Err(Failure::Usage(format!("{name} is not UTF-8 text"))),
     }
 }

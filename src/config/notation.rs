@@ -123,6 +123,9 @@ pub fn field(text: &str) -> Result<Field, Flaw> {
         let (kind, name) = text.split_once('.').unwrap_or((text, "NAME"));
         let fix = match (error, closest(text, WHOLE), closest(kind, PREFIXES)) {
             (InvalidField::Name, ..) => format!("a name follows the dot, without spaces, as in \"{kind}.plan\""),
+            _ if text.contains('-') && !text.contains('.') => {
+                format!("did you mean {}?", quoted(&format!("header.{text}")))
+            }
             (_, Some(whole), _) => format!("did you mean {whole:?}?"),
             (_, _, Some(prefix)) => format!("did you mean {}?", quoted(&format!("{prefix}.{name}"))),
             _ => "expected ip, host, method, path, user, header.NAME, query.NAME, cookie.NAME or claim.NAME".to_owned(),

@@ -37,10 +37,13 @@ pub async fn run(sources: Sources, announce: impl FnOnce(Addresses, &Snapshot)) 
     telemetry::init_diagnostics(settings.log.format);
     warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
 
-    let (proxy_listener, admin_listener) = (listener::bind(settings.listen)?, listener::bind(settings.admin.listen)?);
+    let proxy_listener = listener::bind(settings.listen, "clients", "--listen")?;
+    let admin_listener = listener::bind(settings.admin.listen, "the admin API", "--admin")?;
     let addresses = Addresses { proxy: proxy_listener.local_addr()?, admin: admin_listener.local_addr()? };
     let (budget, workers) = (descriptors::Budget::claim(&settings), settings.workers);
     let (store, metrics, top) = (Store::open(&settings.store)?, Arc::new(Metrics::new()), Top::new());
+    let store_name = store.stats().redis.unwrap_or_else(|| "memory".to_owned());
+    tracing::info!(store = %store_name, rules = rules.rules().len(), "starting");
     let live = Arc::new(Live::new(Snapshot::new(settings, rules, None, &metrics)?));
     let shared = Arc::new(Shared {
         live: live.clone(),

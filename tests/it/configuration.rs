@@ -1,6 +1,8 @@
 //! The configuration file, flags and the environment.
 
-use crate::harness::{Authority, Folder, Gateway, Setup, Upstream, assert_mentions, check_config, penstock, run};
+use crate::harness::{
+    Authority, Folder, Gateway, RedisServer, Setup, Upstream, assert_mentions, check_config, penstock, run,
+};
 
 #[tokio::test]
 async fn the_shipped_configuration_and_rules_are_valid() {
@@ -32,6 +34,9 @@ async fn a_fault_is_told_with_its_line_and_its_fix() {
         ("identity: {trusted_proxies: [10.0.0]}", "CIDR"),
         ("identity: {proxy_protocol: true}", "trusted_proxies"),
         ("identity: {user: claim.sub}", "identity.jwt"),
+        ("identity: {user: x-user}", r#"did you mean "header.x-user"?"#),
+        ("admin: {token: '${TOKEN}'}", "set PENSTOCK_ADMIN_TOKEN"),
+        ("identity: {jwt: {secret: '${KEY}'}}", "set PENSTOCK_JWT_SECRET"),
         ("identity: {user: user}", "where the user comes from"),
         ("identity: {jwt: {issuer: a}}", "add jwks, public_key or secret"),
         ("identity: {jwt: {secret: a, jwks: 'https://a.test'}}", "keep one"),
@@ -166,4 +171,45 @@ async fn completions_know_the_commands_and_flags() {
     for shell in ["bash", "zsh", "fish"] {
         assert_mentions(run(&mut penstock(["completions", shell])).await.success(), &["explain", "access-log"]);
     }
+}
+
+#[tokio::test]
+async fn an_empty_variable_counts_as_unset() {
+    let names = "CONFIG RULES UPSTREAM REDIS LISTEN ADMIN WORKERS LOG_FORMAT ACCESS_LOG ADMIN_TOKEN JWT_SECRET";
+    let empty = names.split(' ').map(|name| (format!("PENSTOCK_{name}"), ""));
+    assert_eq!(run(penstock(["check"]).envs(empty).env("PENSTOCK_LIMIT", "1/s")).await.success(), "ok: 1 rule\n");
+}
+
+#[tokio::test]
+async fn the_newline_after_an_admin_token_is_no_part_of_it() {
+    let gateway = Setup::new("rules: []").env("PENSTOCK_ADMIN_TOKEN", "hunter2\n").start().await;
+    assert_eq!(gateway.admin.get("/api/rules").await.status, 401);
+    assert_eq!(gateway.admin.get("/api/rules").bearer("hunter2").await.status, 200);
+}
+
+#[tokio::test]
+async fn check_warns_of_a_configuration_without_an_upstream() {
+    let output = check_config("workers: 1").await;
+    assert_eq!(output.success(), "ok: 0 rules\n");
+    assert_mentions(&output.stderr, &["no upstream"]);
+}
+
+#[tokio::test]
+async fn an_address_in_use_is_told_with_the_flag_that_changes_it() {
+    let upstream = Upstream::echo();
+    let (url, taken) = (upstream.url(), upstream.address().to_string());
+    for (flag, other) in [("--listen", "--admin"), ("--admin", "--listen")] {
+        let output = run(&mut penstock(["serve", "--upstream", &url, flag, &taken, other, "127.0.0.1:0"])).await;
+        assert_mentions(output.failure(), &["cannot listen on", &taken, flag]);
+    }
+}
+
+#[tokio::test]
+async fn the_start_up_log_names_the_store_and_counts_the_rules() {
+    let rules = "rules: [{name: a, limit: 1/s}]";
+    assert_mentions(&Gateway::with_memory(rules).await.process.logged("starting").await, &["store=memory rules=1"]);
+    let redis = RedisServer::absent();
+    let gateway = Setup::new(rules).redis_url(&format!("redis://:hunter2@{}", redis.address())).start().await;
+    let line = gateway.process.logged("starting").await;
+    assert!(line.contains(&redis.address()) && !line.contains("hunter2"), "{line}");
 }

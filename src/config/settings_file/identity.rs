@@ -85,7 +85,7 @@ fn verifier(jwt: &Record, jwt_secret: Option<&Secret>, files: &mut NamedFiles) -
 fn key_source(entry: Entry, files: &mut NamedFiles) -> Option<KeySource> {
     let text = entry.text()?;
     match entry.name {
-        "secret" => keys_of(&secret(entry)?),
+        "secret" => keys_of(&secret(entry, "PENSTOCK_JWT_SECRET")?),
         "jwks" if text.contains("://") => entry.parse(notation::web_url).map(|(url, _)| KeySource::Url(url)),
         "jwks" => files.read(entry, |json| Keys::from_jwks(json.as_bytes())).map(KeySource::Fixed),
         _ if text.contains("-----BEGIN") => {

@@ -86,12 +86,19 @@ fn read_settings(top: &Record, settings: &mut Settings, jwt_secret: Option<&Secr
 fn read_admin(entry: Entry, admin: &mut AdminSettings) -> Option<()> {
     let section = entry.section(&["listen", "token"])?;
     section.update("listen", &mut admin.listen, |entry| entry.parse(notation::listen_address));
-    admin.token = section.read("token", secret);
+    admin.token = section.read("token", |entry| secret(entry, "PENSTOCK_ADMIN_TOKEN"));
     Some(())
 }
 
-fn secret(entry: Entry) -> Option<Secret> {
-    Secret::new(entry.text()?.to_owned()).or_else(|| entry.fail(format!("{} is empty", entry.name), "set or remove it"))
+/// `variable` is the one that gives this secret without the file.
+fn secret(entry: Entry, variable: &str) -> Option<Secret> {
+    let text = entry.text()?;
+    // Taken literally, a placeholder would be a secret that anyone can guess.
+    if text.starts_with("${") && text.ends_with('}') {
+        let fault = format!("{} looks like a variable, but nothing in this file is expanded", entry.name);
+        return entry.fail(fault, format!("remove it, and set {variable}"));
+    }
+    Secret::new(text.to_owned()).or_else(|| entry.fail(format!("{} is empty", entry.name), "set or remove it"))
 }
 
 fn read_store(entry: Entry, store: &mut StoreSettings, files: &mut NamedFiles) -> Option<()> {

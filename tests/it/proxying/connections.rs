@@ -166,3 +166,20 @@ async fn nothing_may_dawdle_for_ever() {
         a_connection_in_steady_use_is_retired(),
     );
 }
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_silent_client_is_probed_within_a_minute() {
+    let gateway = Gateway::with_memory(NO_RULES).await;
+    let _silent = gateway.socket().await;
+    let port = format!(":{:04X}", gateway.proxy.address.port());
+    // The sixth column holds a socket's timer: 02 is keep-alive, and what is left of it is in hundredths of a second.
+    let is_due = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
+        [_, local, _, _, _, timer, ..] if local.ends_with(&port) => {
+            timer.strip_prefix("02:").is_some_and(|left| u64::from_str_radix(left, 16).unwrap() <= 6000)
+        }
+        _ => false,
+    };
+    let sockets = || std::fs::read_to_string("/proc/net/tcp").unwrap();
+    eventually("a probe is due", async || sockets().lines().any(is_due)).await;
+}
