@@ -36,7 +36,9 @@ pub(super) struct Acceptor<'a> {
 
 impl<'a> Acceptor<'a> {
     pub fn new(shared: &'a Shared, workers: &'a [Worker], ceiling: usize) -> Self {
-        Self { shared, workers, ceiling, refusals: Arc::new(Semaphore::new(REFUSALS)), full_until: Instant::now() }
+        // Refusals draw on the descriptors that are kept for the admin listener and files, which are few if these are.
+        let refusals = Arc::new(Semaphore::new(REFUSALS.min(ceiling / 4)));
+        Self { shared, workers, ceiling, refusals, full_until: Instant::now() }
     }
 
     pub async fn run(mut self, listener: TcpListener, closing: impl Future<Output = ()>) {
