@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use crate::harness::{Authority, Folder, check_rules};
+use crate::harness::{Authority, Folder, Gateway, RedisServer, Upstream, check_rules, eventually, penstock};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
@@ -59,4 +59,24 @@ async fn explain_prints_what_the_manual_shows() {
     let (command, shown) = examples(&manual, "console")[0].split_once('\n').unwrap();
     let folder = Folder::with("rules/default.yaml", page("rules/default.yaml"));
     assert_eq!(folder.penstock(command.split(' ').skip(2)).await.success(), shown);
+}
+
+#[tokio::test]
+async fn the_readmes_one_line_deployment_limits_in_redis() {
+    let (upstream, redis) = (Upstream::echo(), RedisServer::start());
+    let readme = page("README.md");
+    let line = readme.lines().find_map(|line| line.strip_prefix("penstock serve")).unwrap();
+    let line = line.replace("http://127.0.0.1:3000", &upstream.url()).replace("redis://127.0.0.1", &redis.url());
+    let gateway = Gateway::spawn(
+        penstock(["serve"]).args(line.split_whitespace()).args(["--listen", "127.0.0.1:0", "--admin", "127.0.0.1:0"]),
+        Folder::new(),
+    )
+    .await;
+    let reply = gateway.get("/").await;
+    assert_eq!((reply.status, reply.number("x-ratelimit-limit"), upstream.requests()), (200, 100, 1));
+    eventually("a counter is in Redis", async || {
+        gateway.get("/").await;
+        redis.counters("default").len() == 1
+    })
+    .await;
 }

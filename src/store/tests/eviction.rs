@@ -37,3 +37,11 @@ fn a_share_has_its_part_of_the_capacity_and_of_the_rate() {
     let decide = || store.apply(Operation::Decide, HoldId::default(), &postings, Scope::Share(3), START)[0].unwrap();
     assert_eq!([(); 5].map(|()| decide().wait), [0, 0, 0, 0, 3_000]);
 }
+
+#[test]
+fn a_shares_debt_lasts_no_longer_than_the_whole_rules() {
+    let (store, bucket) = (MemoryStore::new(10), meter(limit(Algorithm::TokenBucket, 100, 1_000)));
+    let postings = [Posting { cost: 1 << 40, ..posting(&bucket, "client", 1) }];
+    let settled = store.apply(Operation::Settle, HoldId::default(), &postings, Scope::Share(10), START);
+    assert_eq!(settled[0].unwrap().reset, 11_000);
+}

@@ -6,6 +6,7 @@ mod format;
 #[allow(dead_code, reason = "the black-box tests use the rest")]
 #[path = "../../../tests/it/harness/redis_server.rs"]
 mod redis_server;
+mod repeats;
 mod sequences;
 mod vectors;
 
