@@ -12,7 +12,7 @@ async fn used_reaches(gateway: &Gateway, rule: &str, used: u64) {
 }
 
 async fn set_writable(gateway: &Gateway, writable: bool) {
-    gateway.redis().run(&format!("CONFIG SET min-replicas-to-write {}", u8::from(!writable)));
+    gateway.redis().run(&format!("CONFIG SET maxmemory {}", u8::from(!writable)));
     store_is_up(slice::from_ref(gateway), writable).await;
 }
 
