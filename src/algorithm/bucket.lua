@@ -1,55 +1,15 @@
 -- The twin of bucket.rs.
-local FORMAT = '>I6I6I6I6'
-local Bucket = {}
+local scale = require('scale')
 
-function Bucket.open(key, stored, limit)
-  local used, drained, at, rate = 0, 0, now, 0
-  if stored then
-    used, drained, at, rate = struct.unpack(FORMAT, stored)
+return function(record, cost, window, rate)
+  local used, drained, at, old_rate = decode('>I6I6I6I6', record)
+  local rewound = at > now + window
+  if rewound then
+    at = now + window
+  elseif at < now then
+    local gone, part = scale(now - at, old_rate > rate and old_rate or rate, drained, window)
+    used, drained, at = gone < used and used - gone or 0, gone < used and part or 0, now
   end
-  local latest = now + limit.window
-  return { key = key, used = used, drained = drained, at = at > latest and latest or at, rate = rate,
-    limit = at > latest and limit }
+  local life = at - now + ((used + cost) * window - drained) / rate
+  return used, encode('>I6I6I6I6', used + cost, drained, at, cost > 0 and rate or old_rate), life, rewound
 end
-
-local function level(bucket, limit)
-  local used, at = bucket.used, bucket.at
-  if at >= now then
-    return used, bucket.drained
-  end
-  local rate = bucket.rate > limit.rate and bucket.rate or limit.rate
-  local gone, drained = scale(now - at, rate, bucket.drained, limit.window)
-  if gone < used then
-    return used - gone, drained
-  end
-  return 0, 0
-end
-
-Bucket.used = level
-
-function Bucket.wait(bucket, limit, target)
-  local used, drained = bucket.used, bucket.drained
-  if bucket.at < now then
-    used, drained = level(bucket, limit)
-  end
-  if used <= target then
-    return 0
-  end
-  local window, rate = limit.window, bucket.rate > limit.rate and bucket.rate or limit.rate
-  local draining = scale(used - target - 1, window, window - drained + rate - 1, rate)
-  return (bucket.at > now and bucket.at - now or 0) + (draining < LONGEST_WAIT and draining or LONGEST_WAIT)
-end
-
-function Bucket.add(bucket, limit, cost)
-  if bucket.at < now then
-    bucket.used, bucket.drained = level(bucket, limit)
-    bucket.at = now
-  end
-  bucket.used, bucket.rate = bucket.used + cost, limit.rate
-end
-
-function Bucket.save(bucket, seconds)
-  call('SETEX', bucket.key, seconds, struct.pack(FORMAT, bucket.used, bucket.drained, bucket.at, bucket.rate))
-end
-
-return Bucket

@@ -13,6 +13,10 @@ pub struct Bucket {
 }
 
 impl Bucket {
+    pub(super) fn from_record([used, drained, at, rate]: [u64; 4]) -> Self {
+        Self { used, drained, at, rate }
+    }
+
     fn at(&self, limit: &Limit, now: Millis) -> Self {
         let (rate, window) = (self.rate.max(limit.rate), limit.window.length());
         let (gone, drained) = scale(now.saturating_sub(self.at), rate, self.drained.min(window - 1), window);

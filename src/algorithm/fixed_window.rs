@@ -8,6 +8,12 @@ pub struct FixedWindow {
     ends: Millis,
 }
 
+impl FixedWindow {
+    pub(super) fn from_record([used, ends, ..]: [u64; 4]) -> Self {
+        Self { used, ends }
+    }
+}
+
 impl Usage for FixedWindow {
     fn used(&self, _: &Limit, now: Millis) -> u64 {
         if now < self.ends { self.used } else { 0 }

@@ -20,7 +20,7 @@ use sliding_log::SlidingLog;
 /// A length of time, or a moment since 1970, in whole milliseconds.
 pub type Millis = u64;
 
-/// Waits are cut to a century, which keeps them exact in Lua's doubles and valid as Redis expiries.
+/// Waits are cut to a century, as expiries in Redis are.
 const LONGEST_WAIT: Millis = 36_500 * DAY;
 
 /// One client's usage of one limit. It records what was used, not what is left, so it outlives edits of the limit.
@@ -54,6 +54,30 @@ impl Counter {
             Algorithm::FixedWindow => Self::FixedWindow(FixedWindow::default()),
             Algorithm::SlidingWindowCounter => Self::SlidingCounter(SlidingCounter::default()),
             Algorithm::SlidingWindowLog | Algorithm::SlidingWindowRing { .. } => Self::SlidingLog(Box::default()),
+        }
+    }
+
+    /// A counter as the Lua twins keep it: numbers of six bytes, most significant first. A log's is only a summary.
+    pub fn from_record(algorithm: Algorithm, record: &[u8]) -> Self {
+        let mut numbers = [0; 4];
+        for (number, &[a, b, c, d, e, f]) in numbers.iter_mut().zip(record.as_chunks().0) {
+            *number = u64::from_be_bytes([0, 0, a, b, c, d, e, f]);
+        }
+        match algorithm {
+            Algorithm::TokenBucket | Algorithm::LeakyBucket => Self::Bucket(Bucket::from_record(numbers)),
+            Algorithm::FixedWindow => Self::FixedWindow(FixedWindow::from_record(numbers)),
+            Algorithm::SlidingWindowCounter => Self::SlidingCounter(SlidingCounter::from_record(numbers)),
+            Algorithm::SlidingWindowLog | Algorithm::SlidingWindowRing { .. } => {
+                Self::SlidingLog(Box::new(SlidingLog::from_summary(numbers)))
+            }
+        }
+    }
+
+    pub fn record_size(algorithm: Algorithm) -> usize {
+        6 * match algorithm {
+            Algorithm::TokenBucket | Algorithm::LeakyBucket => 4,
+            Algorithm::SlidingWindowCounter => 3,
+            Algorithm::FixedWindow | Algorithm::SlidingWindowLog | Algorithm::SlidingWindowRing { .. } => 2,
         }
     }
 

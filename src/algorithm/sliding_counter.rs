@@ -10,6 +10,10 @@ pub struct SlidingCounter {
 }
 
 impl SlidingCounter {
+    pub(super) fn from_record([start, current, previous, _]: [u64; 4]) -> Self {
+        Self { start, current, previous }
+    }
+
     fn at(&self, window: Millis, now: Millis) -> Self {
         match now.saturating_sub(self.start) / window {
             0 => *self,

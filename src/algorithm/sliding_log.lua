@@ -1,14 +1,17 @@
--- The twin of sliding_log.rs. The log is a Redis list, of which a call reads only the entries that it needs.
-local FORMAT = '>I6I6I6'
+-- The twin of sliding_log.rs. The log is a Redis list, of which a call reads only the entries that it needs. The rest
+-- of the script, and the gateway, see a summary as its record: the usage, and when the last of it expires.
+local ring_expiry = require('sliding_ring')
+
+local ENTRY, SUMMARY = '>I6I6I6', '>I6I6'
 local WRAP = 2 ^ 48
-local SlidingLog = {}
+local SlidingLog, logs = {}, {}
 
 -- An entry is its expiry, and the running total before and after it.
 local function entry(log, index)
   local found = log.entries[index]
   if found == nil then
     local stored = call('LINDEX', log.key, index)
-    found = stored and { struct.unpack(FORMAT, stored) }
+    found = stored and { decode(ENTRY, stored) }
     log.entries[index] = found
   end
   return found
@@ -36,54 +39,57 @@ local function search(log, low, part, base, least)
   return low
 end
 
-function SlidingLog.open(key, _, limit)
-  local expires = limit.slots > 0 and ring_expiry(limit.window, limit.slots) or now + limit.window
-  local log = { key = key, entries = {}, expires = expires, kept = 0, added = 0, limit = false }
+function SlidingLog.read(key, window)
+  local log = { key = key, entries = {}, kept = 0 }
+  logs[key] = log
   local newest = entry(log, -1)
-  if newest and newest[1] > now then
-    log.first = search(log, 0, 1, 0, now + 1)
-    log.base = entry(log, log.first)[2]
-    local used = (newest[3] - log.base) % WRAP
-    if newest[1] > now + 2 * limit.window then
-      log.added, log.limit = used, limit
-    else
-      log.kept, log.expires = used, math.max(expires, newest[1])
-    end
+  if not newest or newest[1] <= now then
+    return encode(SUMMARY, 0, 0)
   end
-  return log
+  log.first = search(log, 0, 1, 0, now + 1)
+  log.base = entry(log, log.first)[2]
+  local used = (newest[3] - log.base) % WRAP
+  -- A log that is rewound keeps no entry: its usage is added anew.
+  log.kept = newest[1] > now + 2 * window and 0 or used
+  return encode(SUMMARY, used, newest[1])
 end
 
-function SlidingLog.used(log)
-  return log.kept + log.added
-end
-
-function SlidingLog.wait(log, _, target)
-  local excess = log.kept + log.added - target
-  if excess <= 0 then
-    return 0
-  elseif excess > log.kept then
-    return log.expires - now
+function SlidingLog.charge(record, cost, window, _, slots)
+  local used, newest = decode(SUMMARY, record)
+  local rewound = newest > now + 2 * window
+  local expires = slots > 0 and ring_expiry(window, slots) or now + window
+  if newest > expires and not rewound then
+    expires = newest
   end
-  return entry(log, excess == log.kept and -1 or search(log, log.first, 3, log.base, excess))[1] - now
+  return used, encode(SUMMARY, used + cost, expires), expires - now, rewound
 end
 
-function SlidingLog.add(log, _, cost)
-  log.added = log.added + cost
+-- How long until `excess` units have expired; 0 if that is not among the stored entries.
+function SlidingLog.wait(key, excess)
+  local log = logs[key]
+  return excess < log.kept and entry(log, search(log, log.first, 3, log.base, excess))[1] - now or 0
 end
 
-function SlidingLog.save(log, seconds)
-  local key, newest = log.key, entry(log, -1)
-  if log.kept > 0 and newest[1] == log.expires then
-    call('LSET', key, '-1', struct.pack(FORMAT, log.expires, newest[2], (newest[3] + log.added) % WRAP))
+-- Returns whether `key` is a log's.
+function SlidingLog.write(key, record, seconds)
+  local log = logs[key]
+  if not log then
+    return false
+  end
+  local used, expires = decode(SUMMARY, record)
+  local added, newest = used - log.kept, entry(log, -1)
+  if log.kept > 0 and newest[1] == expires then
+    call('LSET', key, '-1', encode(ENTRY, expires, newest[2], (newest[3] + added) % WRAP))
   else
     local total = newest and newest[3] or 0
-    call('RPUSH', key, struct.pack(FORMAT, log.expires, total, (total + log.added) % WRAP))
+    call('RPUSH', key, encode(ENTRY, expires, total, (total + added) % WRAP))
   end
   -- Trimming comes second: a full Redis refuses a script only if its first write needs memory.
   if newest and (log.kept == 0 or log.first > 0) then
     call('LTRIM', key, log.kept > 0 and log.first or '-1', '-1')
   end
   call('EXPIRE', key, seconds)
+  return true
 end
 
 return SlidingLog

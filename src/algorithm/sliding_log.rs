@@ -20,6 +20,11 @@ struct Entry {
 }
 
 impl SlidingLog {
+    /// As if all usage expired with the newest entry.
+    pub(super) fn from_summary([total, expires, ..]: [u64; 4]) -> Self {
+        Self { entries: [Entry { expires, total }].into(), base: 0 }
+    }
+
     fn expired(&self, now: Millis) -> usize {
         self.entries.partition_point(|entry| entry.expires <= now)
     }

@@ -14,7 +14,7 @@ pub const LEASE: Millis = 30_000;
 /// The retry that is advised when nothing tells how long to wait: holds are in the way, or Redis is down.
 pub const SHORT_RETRY: Millis = 1_000;
 
-/// The numbers are those of `redis/script/operations.lua`.
+/// The numbers are those of `redis/script/requests.lua`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Operation {
     /// Charges and holds all postings, or none if a live one is refused.

@@ -1,4 +1,4 @@
-//! The operations on one client's counter, holds and ban. The twin of `redis/script/operations.lua`.
+//! The operations on one client's counter, holds and ban. The twin of `redis/script/requests.lua`.
 
 use std::borrow::Cow;
 

@@ -17,7 +17,7 @@ use super::calls::Failure;
 use super::connection::{Connection, Fault};
 use super::fleet::{Fleet, Node, Slot};
 use super::redirect::Redirect;
-use super::script::{Call, Clock, Reply};
+use super::script::{Call, Clock, Layout, Reply};
 use crate::algorithm::Millis;
 use crate::store::{HoldId, Operation, Outcomes, Postings, wall_clock};
 
@@ -163,15 +163,15 @@ impl Sender {
         };
         let batches = self.take_batches();
         // On a fault the batches are dropped, which tells their requests that the reply is lost.
-        let replies =
-            if batches.is_empty() { Vec::new() } else { connection.send(&mut self.pipeline(&batches)).await? };
+        let (mut pipeline, layouts) = self.pipeline(&batches);
+        let replies = if batches.is_empty() { Vec::new() } else { connection.send(&mut pipeline).await? };
         self.connection = Some(connection);
         self.knows_script |= !batches.is_empty();
 
         let (mut replies, mut again, mut result) = (replies.into_iter(), Vec::new(), Ok(()));
-        for batch in batches {
+        for (batch, layout) in batches.into_iter().zip(layouts) {
             let reply = replies.nth(usize::from(batch[0].request.asking)).unwrap_or_default();
-            result = result.and(self.hand_out(reply, batch, &mut again));
+            result = result.and(self.hand_out(reply, layout, batch, &mut again));
         }
         let mut waiting = self.queue.waiting.borrow_mut();
         again.into_iter().rev().for_each(|request| waiting.push_front(request));
@@ -203,9 +203,9 @@ impl Sender {
         batches
     }
 
-    fn pipeline(&self, batches: &[Batch]) -> Pipeline {
+    fn pipeline(&self, batches: &[Batch]) -> (Pipeline, Vec<Layout>) {
         let clock = Clock::Redis { estimate: wall_clock().saturating_add_signed(self.clock_lead) };
-        let mut pipeline = Pipeline::with_capacity(batches.len());
+        let (mut pipeline, mut layouts) = (Pipeline::with_capacity(batches.len()), Vec::with_capacity(batches.len()));
         for batch in batches {
             let mut call = Call::new(&self.fleet.prefix, clock, batch.len());
             for Waiting { request, .. } in batch {
@@ -214,13 +214,15 @@ impl Sender {
             if batch[0].request.asking {
                 pipeline.cmd("ASKING");
             }
-            pipeline.add_command(call.command(!self.knows_script));
+            let (command, layout) = call.command(!self.knows_script);
+            pipeline.add_command(command);
+            layouts.push(layout);
         }
-        pipeline
+        (pipeline, layouts)
     }
 
     /// Answers a batch's requests, or moves them to `again` if the script did not run and will next time.
-    fn hand_out(&mut self, reply: Value, batch: Batch, again: &mut Vec<Waiting>) -> Result<(), Fault> {
+    fn hand_out(&mut self, reply: Value, layout: Layout, batch: Batch, again: &mut Vec<Waiting>) -> Result<(), Fault> {
         const GARBLED: Fault = Fault::Unexpected("a reply that is not the script's");
         if let Some(redirect) = Redirect::parse(&reply, &self.node.address) {
             batch.into_iter().for_each(|waiting| waiting.answer(Answer::Redirected(redirect.clone())));
@@ -228,15 +230,16 @@ impl Sender {
         }
         match reply {
             Value::BulkString(bytes) => {
-                let mut reply = Reply::parse(&bytes).ok_or(GARBLED)?;
+                let mut reply = Reply::parse(&bytes, layout).ok_or(GARBLED)?;
                 self.clock_lead = reply.now as i64 - wall_clock() as i64;
-                if !reply.has_run() {
+                if !reply.has_run {
                     again.extend(batch);
                     return Ok(());
                 }
                 self.fleet.calls_ok.fetch_add(1, Relaxed);
                 for waiting in batch {
-                    let outcomes = reply.outcomes(&waiting.request.postings).ok_or(GARBLED)?;
+                    let outcomes =
+                        reply.outcomes(waiting.request.operation, &waiting.request.postings).ok_or(GARBLED)?;
                     waiting.answer(Answer::Done(outcomes));
                 }
                 Ok(())

@@ -70,9 +70,10 @@ fn a_gateway_whose_clock_is_in_another_day_is_told_the_time_and_charges_nothing(
     let postings = [posting(&once_per(CalendarUnit::Day), "client", 1)];
     let mut call = Call::new("test:v1:", Clock::Redis { estimate: wall_clock() - 2 * DAY }, 1);
     call.add(Operation::Decide, HoldId::default(), &postings);
-    let reply: Vec<u8> = call.command(true).query(&mut twins.redis).unwrap();
-    let reply = Reply::parse(&reply).unwrap();
-    assert!(!reply.has_run() && reply.now.abs_diff(wall_clock()) < HOUR);
+    let (command, layout) = call.command(true);
+    let reply: Vec<u8> = command.query(&mut twins.redis).unwrap();
+    let reply = Reply::parse(&reply, layout).unwrap();
+    assert!(!reply.has_run && reply.now.abs_diff(wall_clock()) < HOUR);
     assert_eq!(twins.server.query::<u64>("DBSIZE"), 0);
 }
 

@@ -53,9 +53,10 @@ impl Twins {
         for (operation, hold, postings) in requests {
             call.add(*operation, *hold, postings);
         }
-        let reply: Vec<u8> = call.command(true).query(&mut self.redis).unwrap();
-        let mut reply = Reply::parse(&reply).unwrap();
-        requests.iter().map(|(_, _, postings)| reply.outcomes(postings).unwrap()).collect()
+        let (command, layout) = call.command(true);
+        let reply: Vec<u8> = command.query(&mut self.redis).unwrap();
+        let mut reply = Reply::parse(&reply, layout).unwrap();
+        requests.iter().map(|(operation, _, postings)| reply.outcomes(*operation, postings).unwrap()).collect()
     }
 
     /// Redis gets the requests as one call, and memory one by one.

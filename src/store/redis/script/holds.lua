@@ -11,7 +11,7 @@ function Holds.open(key)
     if member == TOTAL then
       holds.total = holds.total - found[index + 1]
     else
-      local _, amount = struct.unpack(FORMAT, member)
+      local _, amount = decode(FORMAT, member)
       holds.total, holds.changes[member] = holds.total - amount, false
     end
   end
@@ -20,7 +20,7 @@ end
 
 -- Takes or renews a hold, or gives it back. Doing either twice does no harm. `fresh` spares the look-up.
 function Holds.set(holds, id, amount, wanted, fresh)
-  local member = struct.pack(FORMAT, id, amount)
+  local member = encode(FORMAT, id, amount)
   local present = holds.changes[member]
   if present == nil then
     present = not fresh and call('ZSCORE', holds.key, member) ~= false
@@ -46,7 +46,7 @@ function Holds.save(holds)
       call('ZREM', key, member)
     end
   end
-  call('EXPIRE', key, lifetime(LEASE))
+  call('EXPIRE', key, expiry(LEASE))
 end
 
 return Holds
