@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use http::HeaderName;
-use smallvec::SmallVec;
 
 use super::{ClientId, Meter};
 use crate::algorithm::Millis;
@@ -22,7 +21,7 @@ pub struct Charge {
 }
 
 /// A request's charges, each on a counter of its own.
-pub type Charges = SmallVec<[Charge; 3]>;
+pub type Charges = Vec<Charge>;
 
 impl Charge {
     /// Whether the cost is only held until the response tells what is owed, or until it ends.
@@ -71,4 +70,4 @@ impl Outcome {
 }
 
 /// One for each charge, in order; `None` where the counter was not consulted.
-pub type Outcomes = SmallVec<[Option<Outcome>; 3]>;
+pub type Outcomes = Vec<Option<Outcome>>;

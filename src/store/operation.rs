@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use smallvec::SmallVec;
-
 use super::meter::RecordId;
 use super::{Charge, ClientId, Meter, Outcome};
 use crate::algorithm::Millis;
@@ -52,7 +50,7 @@ pub struct Posting {
     pub held: u64,
 }
 
-pub type Postings = SmallVec<[Posting; 3]>;
+pub type Postings = Vec<Posting>;
 
 impl Posting {
     /// The room that the request needs to pass.

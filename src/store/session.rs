@@ -186,7 +186,7 @@ async fn in_groups<K: Copy + Ord>(
     let groups = order.chunk_by(|a, b| a.0 == b.0).map(async |group| {
         run(group[0].0, &group.iter().map(|&(_, index)| postings[index].clone()).collect::<Postings>()).await
     });
-    let mut outcomes = Outcomes::from_elem(None, postings.len());
+    let mut outcomes = vec![None; postings.len()];
     for (&(_, index), outcome) in order.iter().zip(join_all(groups).await.into_iter().flatten()) {
         outcomes[index] = outcome;
     }

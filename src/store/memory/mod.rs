@@ -2,6 +2,7 @@
 
 mod account;
 mod shard;
+mod table;
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 

@@ -2,10 +2,9 @@
 
 use std::collections::hash_map;
 
-use foldhash::fast::RandomState;
 use foldhash::{HashMap, HashSet};
-use indexmap::IndexMap;
 
+use super::table::Table;
 use crate::algorithm::{Counter, Millis};
 use crate::store::HoldId;
 use crate::store::meter::RecordId;
@@ -16,7 +15,7 @@ const CANDIDATES: usize = 16;
 const LINGER: Millis = 1_000;
 
 pub(super) struct Shard {
-    records: IndexMap<RecordId, Record, RandomState>,
+    records: Table<Record>,
     /// Never evicted: `max_requests` bounds them.
     holds: HashMap<RecordId, Holds>,
     most_records: usize,
@@ -39,7 +38,8 @@ struct Holds {
 
 impl Shard {
     pub fn new(most_records: usize) -> Self {
-        Self { records: IndexMap::default(), holds: HashMap::default(), most_records, evictions: 0 }
+        let most_records = most_records.clamp(1, Table::<Record>::MOST_ENTRIES);
+        Self { records: Table::new(), holds: HashMap::default(), most_records, evictions: 0 }
     }
 
     pub fn len(&self) -> usize {
@@ -47,36 +47,36 @@ impl Shard {
     }
 
     pub fn get(&mut self, id: RecordId) -> Option<&mut Record> {
-        self.records.get_mut(&id)
+        self.records.place_of(id).map(|place| self.records.at(place))
     }
 
     pub fn insert(&mut self, id: RecordId, record: Record, now: Millis) {
-        if self.len() >= self.most_records.max(1) && !self.records.contains_key(&id) {
+        self.remove(id);
+        if self.len() >= self.most_records {
             self.evict(now);
         }
-        self.records.insert(id, record);
+        self.records.push(id, record);
     }
 
     pub fn remove(&mut self, id: RecordId) {
-        self.records.swap_remove(&id);
+        if let Some(place) = self.records.place_of(id) {
+            self.records.swap_remove(place);
+        }
     }
 
     fn evict(&mut self, now: Millis) {
         let (len, first) = (self.len(), fastrand::usize(..self.len()));
-        let worth = |&index: &usize| {
-            let record = &self.records[index];
+        let mut worth = |&place: &usize| {
+            let record = self.records.at(place);
             (record.expires > now).then_some(record.needed_until)
         };
-        let victim = (first..first + CANDIDATES).map(|index| index % len).min_by_key(worth).unwrap_or(first);
+        let victim = (first..first + CANDIDATES).map(|place| place % len).min_by_key(&mut worth).unwrap_or(first);
         self.evictions += u64::from(worth(&victim).is_some());
-        self.records.swap_remove_index(victim);
+        self.records.swap_remove(victim);
     }
 
     pub fn sweep(&mut self, now: Millis) {
-        self.records.retain(|_, record| record.expires + LINGER > now);
-        if self.len() < self.records.capacity() / 8 {
-            self.records.shrink_to(self.len() * 2);
-        }
+        self.records.retain(|record| record.expires + LINGER > now);
     }
 
     pub fn held(&self, counter: RecordId) -> u64 {

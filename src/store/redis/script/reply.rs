@@ -55,11 +55,7 @@ impl<'a> Reply<'a> {
 
     /// The outcomes of the next request.
     pub fn outcomes(&mut self, operation: Operation, postings: &[Posting]) -> Option<Outcomes> {
-        let mut outcomes = Outcomes::new();
-        for posting in postings {
-            outcomes.push(Some(self.outcome(operation, posting)?));
-        }
-        Some(outcomes)
+        postings.iter().map(|posting| self.outcome(operation, posting).map(Some)).collect()
     }
 
     fn outcome(&mut self, operation: Operation, posting: &Posting) -> Option<Outcome> {
