@@ -5,13 +5,15 @@
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
+use std::mem;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
 use redis::{Pipeline, Value};
 use tokio::sync::{Notify, oneshot};
-use tokio::task::AbortHandle;
+use tokio::task::{AbortHandle, yield_now};
 
 use super::calls::Failure;
 use super::connection::{Connection, Fault};
@@ -24,6 +26,8 @@ use crate::store::{HoldId, Operation, Outcomes, Postings, wall_clock};
 /// Caps on one round trip, which keep Redis's time for it near 10 ms whatever the backlog.
 const MOST_POSTINGS: usize = 1_024;
 const MOST_CALLS: usize = 64;
+/// What a busy worker may add to a request's latency for the sake of a larger batch.
+const LONGEST_GATHERING: Duration = Duration::from_millis(1);
 /// Past this many waiting requests, holds are given back through the backlog, which is bounded and paced.
 const LONG_QUEUE: usize = 16_384;
 /// A connection that has idled longer is not trusted: a firewall may have forgotten it.
@@ -68,6 +72,12 @@ struct Queue {
     arrival: Notify,
 }
 
+impl Queue {
+    fn len(&self) -> usize {
+        self.waiting.borrow().len()
+    }
+}
+
 pub(super) struct Link {
     pub node: Arc<Node>,
     queue: Rc<Queue>,
@@ -85,6 +95,7 @@ impl Link {
             last_use: (0, 0),
             knows_script: false,
             clock_lead: 0,
+            under_load: false,
         };
         Self { node, queue, sender: tokio::task::spawn_local(sender.run()).abort_handle() }
     }
@@ -130,12 +141,14 @@ struct Sender {
     knows_script: bool,
     /// How far Redis's clock was last seen ahead of ours.
     clock_lead: i64,
+    /// Whether the last round trip was for more than one request.
+    under_load: bool,
 }
 
 impl Sender {
     async fn run(mut self) {
         loop {
-            if self.queue.waiting.borrow().is_empty() {
+            if self.queue.len() == 0 {
                 self.queue.arrival.notified().await;
             } else if !self.node.is_up() {
                 self.connection = None;
@@ -150,9 +163,21 @@ impl Sender {
         }
     }
 
+    /// Lets the worker read on for as long as each of its turns brings more requests. It never waits for one.
+    async fn gather(&self) {
+        let (began, mut gathered) = (Instant::now(), 0);
+        while mem::replace(&mut gathered, self.queue.len()) < gathered && began.elapsed() < LONGEST_GATHERING {
+            yield_now().await;
+        }
+    }
+
     async fn round_trip(&mut self) -> Result<(), Fault> {
+        if self.under_load {
+            self.gather().await;
+        }
+        self.under_load = self.queue.len() > 1;
         let (outages, now) = (self.node.outages(), wall_clock());
-        let (outages_before, used_at) = std::mem::replace(&mut self.last_use, (outages, now));
+        let (outages_before, used_at) = mem::replace(&mut self.last_use, (outages, now));
         let trusted = self.connection.take().filter(|_| outages == outages_before && now < used_at + LONGEST_IDLE);
         let mut connection = match trusted.and_then(|mut kept| kept.is_open().then_some(kept)) {
             Some(connection) => connection,
