@@ -12,6 +12,7 @@ mod patience;
 mod pool;
 mod relay;
 mod send;
+mod spare;
 mod tcp;
 mod upload;
 

@@ -14,6 +14,7 @@ use super::failure::Setback;
 use super::group::Server;
 use super::patience::Patience;
 use super::pool::Connection;
+use super::spare::Spare;
 use super::{Download, Failure, Pool, Upload, Upstream};
 use crate::config::{HostHeader, Protocol, ServerUrl};
 use crate::telemetry::Throttle;
@@ -55,7 +56,7 @@ impl Pool {
             };
 
             let spare =
-                (reused && patience.upload.is_none() && request.method().is_idempotent()).then(|| copy(&request));
+                (reused && patience.upload.is_none() && request.method().is_idempotent()).then(|| Spare::of(&request));
             let url = &server.endpoint.url;
             let sent = match connection {
                 Connection::Http1(link) => {
@@ -73,7 +74,7 @@ impl Pool {
                 // The server closed an idle connection just as we reused it. Its other ones may be going too.
                 (Err(Setback::Failed(Failure::Closed)), Some(spare)) => {
                     may_reuse = false;
-                    spare
+                    spare.into_request().ok_or(Failure::Closed)?
                 }
                 (Err(Setback::Failed(failure)), _) => {
                     return Err(match patience.upload.and_then(|upload| upload.failure()) {
@@ -86,14 +87,6 @@ impl Pool {
         }
         Err(last_failure)
     }
-}
-
-fn copy(request: &Request<Upload>) -> Request<Upload> {
-    let mut copy = Request::new(Upload::default());
-    *copy.method_mut() = request.method().clone();
-    *copy.uri_mut() = request.uri().clone();
-    *copy.headers_mut() = request.headers().clone();
-    copy
 }
 
 /// Takes the server out of turn if the failure is its fault.
