@@ -15,6 +15,7 @@ pub mod rules;
 pub mod server;
 pub mod store;
 pub mod telemetry;
+mod tls;
 pub mod top;
 pub mod traffic;
 pub mod upstream;

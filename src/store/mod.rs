@@ -28,7 +28,7 @@ pub use self::meter::{Allowance, Meter, Terms};
 pub use self::operation::{HoldId, LEASE, Operation, Posting, Postings, SHORT_RETRY};
 use self::outage::{Backlog, Fallback};
 use self::redis::{Calls, Fleet, Monitor};
-pub use self::redis::{Commands, InvalidRedisUrl, RedisUrl, StoreError};
+pub use self::redis::{Commands, InvalidRedisUrl, NoTrustedRoots, RedisUrl};
 use self::refusals::Refusals;
 pub use self::session::Session;
 pub use self::settings::{OnFailure, StoreSettings};
@@ -76,7 +76,7 @@ pub struct StoreStats {
 
 impl Store {
     /// Touches no network.
-    pub fn open(settings: &StoreSettings) -> Result<Self, StoreError> {
+    pub fn open(settings: &StoreSettings) -> Result<Self, NoTrustedRoots> {
         let memory = Arc::new(MemoryStore::new(settings.max_keys));
         let Some(url) = &settings.redis else { return Ok(Self { memory, shared: None }) };
         let shared = Shared {

@@ -1,16 +1,16 @@
 //! Opens connections to one server.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
-use rustls::crypto::aws_lc_rs;
+use rustls::ClientConfig;
 use rustls::pki_types::{CertificateDer, ServerName};
-use rustls::{ClientConfig, RootCertStore};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
 use super::{Error, Tcp};
 use crate::config::{Protocol, ServerUrl};
+use crate::tls;
 
 pub trait Stream: AsyncRead + AsyncWrite + Unpin {}
 
@@ -32,19 +32,7 @@ pub(super) struct Endpoint {
 impl Endpoint {
     /// May read the system's root certificates from disk.
     pub fn new(url: ServerUrl, ca: Option<&[CertificateDer<'static>]>) -> Self {
-        static SYSTEM_ROOTS: LazyLock<Arc<RootCertStore>> =
-            LazyLock::new(|| roots(&rustls_native_certs::load_native_certs().certs));
-        let tls = url.tls.then(|| {
-            let roots = ca.map_or_else(|| SYSTEM_ROOTS.clone(), roots);
-            Arc::new(
-                ClientConfig::builder_with_provider(aws_lc_rs::default_provider().into())
-                    .with_safe_default_protocol_versions()
-                    .expect("the provider has cipher suites for the default versions")
-                    .with_root_certificates(roots)
-                    .with_no_client_auth(),
-            )
-        });
-        Self { url, tls }
+        Self { tls: url.tls.then(|| tls::trusting(tls::roots(ca))), url }
     }
 
     /// Looks the name up each time, which is how traffic follows a change in DNS.
@@ -65,12 +53,6 @@ impl Endpoint {
         let http2 = agreed_on_http2 || protocol == Protocol::Http2;
         Ok(if http2 { Connected::Http2(transport) } else { Connected::Http1(transport) })
     }
-}
-
-fn roots(certificates: &[CertificateDer<'static>]) -> Arc<RootCertStore> {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(certificates.iter().cloned());
-    Arc::new(roots)
 }
 
 fn offers(protocol: Protocol) -> Vec<Vec<u8>> {

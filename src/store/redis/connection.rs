@@ -3,7 +3,6 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::pin::{Pin, pin};
-use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 use std::{future, io};
@@ -12,15 +11,14 @@ use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, Cmd, Pipeline, RedisConnectionInfo, RedisError, Value};
-use rustls::crypto::aws_lc_rs;
 use rustls::pki_types::{CertificateDer, ServerName};
-use rustls::{ClientConfig, RootCertStore};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream, lookup_host};
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
 use super::url::{Address, Login};
+use crate::tls;
 
 /// Long enough for the runtime to look at its sockets once more.
 const LAST_LOOK: Duration = Duration::from_millis(5);
@@ -28,12 +26,8 @@ const LAST_LOOK: Duration = Duration::from_millis(5);
 const LOOKUP_LIMIT: Duration = Duration::from_secs(2);
 
 #[derive(Debug, thiserror::Error)]
-pub enum StoreError {
-    #[error("no trusted root certificate for Redis; name a CA file in store.ca")]
-    NoRoots,
-    #[error("can't set up TLS for Redis: {0}")]
-    Tls(#[from] rustls::Error),
-}
+#[error("no trusted root certificate for Redis; name a CA file in store.ca")]
+pub struct NoTrustedRoots;
 
 /// Why a server could not be used.
 #[derive(Debug, thiserror::Error)]
@@ -54,20 +48,11 @@ pub(super) struct Connector {
 }
 
 impl Connector {
-    pub fn new(tls: bool, ca: Option<&[CertificateDer<'static>]>, timeout: Duration) -> Result<Self, StoreError> {
-        let tls = tls.then(|| {
-            let mut roots = RootCertStore::empty();
-            roots.add_parsable_certificates(
-                ca.map_or_else(|| rustls_native_certs::load_native_certs().certs, Vec::from),
-            );
-            if roots.is_empty() {
-                return Err(StoreError::NoRoots);
-            }
-            let config = ClientConfig::builder_with_provider(aws_lc_rs::default_provider().into());
-            let config = config.with_safe_default_protocol_versions()?.with_root_certificates(roots);
-            Ok(Arc::new(config.with_no_client_auth()).into())
-        });
-        Ok(Self { tls: tls.transpose()?, timeout })
+    pub fn new(tls: bool, ca: Option<&[CertificateDer<'static>]>, timeout: Duration) -> Result<Self, NoTrustedRoots> {
+        match tls.then(|| tls::roots(ca)) {
+            Some(roots) if roots.is_empty() => Err(NoTrustedRoots),
+            roots => Ok(Self { tls: roots.map(|roots| tls::trusting(roots).into()), timeout }),
+        }
     }
 
     /// Each round trip gets the whole timeout, so a distant server is not taken for a silent one.

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tracing::{info, warn};
 
-use super::connection::{Connector, StoreError};
+use super::connection::{Connector, NoTrustedRoots};
 use super::url::{Address, Deployment, RedisUrl};
 use crate::store::{ClientId, StoreSettings};
 
@@ -76,7 +76,7 @@ struct Outage {
 }
 
 impl Fleet {
-    pub fn new(url: &RedisUrl, settings: &StoreSettings) -> Result<Self, StoreError> {
+    pub fn new(url: &RedisUrl, settings: &StoreSettings) -> Result<Self, NoTrustedRoots> {
         Ok(Self {
             url: url.clone(),
             prefix: format!("{}:v1:", settings.prefix),

@@ -17,7 +17,7 @@ mod url;
 
 pub(super) use calls::{Calls, Failure};
 pub use commands::Commands;
-pub use connection::StoreError;
+pub use connection::NoTrustedRoots;
 pub(super) use fleet::Fleet;
 pub(super) use monitor::Monitor;
 pub use url::{InvalidRedisUrl, RedisUrl};
