@@ -63,10 +63,13 @@ pub fn run(args: Args) -> Result<(), Failure> {
         && head.headers.contains_key(AUTHORIZATION)
         && let Err(error) = fetch_keys(verifier)
     {
-        warn(format_args!("can't fetch the JWKS, so the token has no claims: {error}"));
+        warn(format_args!("can't fetch the JWKS: {error}"));
     }
 
     let facts = Facts::new(&head.method, &head.uri, &head.headers, args.ip, &settings.identity);
+    if let Some(rejection) = facts.token_rejection() {
+        warn(format_args!("the token is ignored: {rejection}"));
+    }
     let show = |field, value: &str| settings.identity.redaction.show(&field, value.as_bytes()).into_owned();
     let upstream = settings.upstreams.iter().find(|upstream| upstream.condition.matches(&facts));
     let explanation = Explanation {

@@ -11,7 +11,7 @@ use http::{HeaderMap, HeaderName, Method, Uri};
 use percent_encoding::percent_decode;
 use smallvec::{SmallVec, smallvec};
 
-use super::jwt::Claims;
+use super::jwt::{Claims, Rejection};
 use super::path::Readings;
 use super::{AddressKey, Field, Identity, canonical_authorization, canonical_host};
 
@@ -20,6 +20,8 @@ pub type Values<'a> = SmallVec<[Cow<'a, [u8]>; 2]>;
 /// A field came twice with different values, so the upstream might count on either.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Conflict;
+
+type Token = Result<Arc<Claims>, Rejection>;
 
 pub struct Facts<'a> {
     method: &'a Method,
@@ -31,7 +33,7 @@ pub struct Facts<'a> {
     ip_key: OnceCell<AddressKey>,
     host: OnceCell<Cow<'a, str>>,
     paths: OnceCell<Readings<'a>>,
-    claims: OnceCell<Result<Option<Arc<Claims>>, Conflict>>,
+    token: OnceCell<Result<Option<Token>, Conflict>>,
 }
 
 impl<'a> Facts<'a> {
@@ -46,7 +48,7 @@ impl<'a> Facts<'a> {
             ip_key: OnceCell::new(),
             host: OnceCell::new(),
             paths: OnceCell::new(),
-            claims: OnceCell::new(),
+            token: OnceCell::new(),
         }
     }
 
@@ -93,6 +95,11 @@ impl<'a> Facts<'a> {
             Cow::Borrowed(user) => redaction.show(&Field::User, user),
             Cow::Owned(user) => redaction.show(&Field::User, &user).into_owned().into(),
         })
+    }
+
+    /// Why the request's bearer token does not hold, if it has one and tokens are verified.
+    pub fn token_rejection(&self) -> Option<Rejection> {
+        self.token().ok()??.as_ref().err().copied()
     }
 
     /// The request under the resolved reading of its path.
@@ -166,12 +173,16 @@ impl<'a> Facts<'a> {
     }
 
     fn claims(&self) -> Result<Option<&Claims>, Conflict> {
-        let verified = self.claims.get_or_init(|| {
+        Ok(self.token()?.and_then(|token| token.as_deref().ok()))
+    }
+
+    fn token(&self) -> Result<Option<&Token>, Conflict> {
+        let verified = self.token.get_or_init(|| {
             let Some(verifier) = &self.identity.jwt else { return Ok(None) };
             let authorization = sole(self.header(&AUTHORIZATION))?;
-            Ok(authorization.and_then(|value| verifier.claims(value.strip_prefix(b"Bearer ")?)))
+            Ok(authorization.and_then(|value| Some(verifier.claims(value.strip_prefix(b"Bearer ")?))))
         });
-        verified.as_ref().map(Option::as_deref).map_err(|conflict| *conflict)
+        verified.as_ref().map(Option::as_ref).map_err(|conflict| *conflict)
     }
 }
 

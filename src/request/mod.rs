@@ -13,5 +13,5 @@ pub use address::{AddressKey, AddressSet};
 pub use facts::{Conflict, Facts, Reading};
 pub use field::{Field, InvalidField, canonical_authorization, canonical_host};
 pub use identity::Identity;
-pub use jwt::{InvalidKeys, KeySource, Keys, Verifier};
+pub use jwt::{InvalidKeys, KeySource, Keys, Rejection, Verifier};
 pub use redaction::{Redaction, fingerprint, sounds_secret};

@@ -213,6 +213,33 @@ async fn a_gateway_starts_without_its_key_server_and_finds_it_later() {
 }
 
 #[tokio::test]
+async fn explain_says_why_a_token_does_not_hold() {
+    let issuer = Issuer::new(Algorithm::ES256, "a");
+    let setup = Setup::new(SIGNED_IN).config("identity: {jwt: {jwks: keys.json, issuer: us, audience: api}}");
+    let folder = setup.file("keys.json", Issuer::key_set(&[&issuer])).folder();
+    let good = json!({"sub": "ann", "iss": "us", "aud": "api"});
+    let with = |claim: &str, value| {
+        let mut claims = good.clone();
+        claims[claim] = value;
+        issuer.sign(claims)
+    };
+    for (token, cause) in [
+        (issuer.sign(good.clone()), None),
+        ("junk".to_owned(), Some("it is not a signed JWT that can be read")),
+        (Issuer::new(Algorithm::ES256, "b").sign(good.clone()), Some("no key fits its kid and alg")),
+        (Issuer::new(Algorithm::ES256, "a").sign(good.clone()), Some("its signature is wrong")),
+        (with("iss", json!("them")), Some("its iss is not an accepted issuer")),
+        (with("aud", json!("web")), Some("its aud is not an accepted audience")),
+        (with("nbf", json!(now() + 600)), Some("it is not valid yet")),
+        (with("exp", json!(now() - 1)), Some("it has expired")),
+    ] {
+        let header = format!("authorization: Bearer {token}");
+        let warnings = folder.penstock(["explain", "--config", "penstock.yaml", "-H", &header, "/"]).await.stderr;
+        assert_eq!(warnings.trim_end().split_once("the token is ignored: ").map(|(_, cause)| cause), cause);
+    }
+}
+
+#[tokio::test]
 async fn explain_fetches_the_keys_and_check_does_not() {
     let issuer = Issuer::new(Algorithm::ES256, "a");
     let keys = KeyServer::new(Some(Issuer::key_set(&[&issuer])));

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use serde_json::{Map, Value};
 
+use super::Rejection;
 use crate::request::facts::Values;
 
 #[derive(Debug)]
@@ -22,8 +23,9 @@ impl Claims {
         Some(Self { all, lifetime })
     }
 
-    pub(super) fn hold_at(&self, seconds: f64) -> bool {
-        self.lifetime.contains(&seconds)
+    pub(super) fn hold_at(&self, seconds: f64) -> Result<(), Rejection> {
+        let rejection = if seconds < self.lifetime.start { Rejection::Early } else { Rejection::Expired };
+        self.lifetime.contains(&seconds).then_some(()).ok_or(rejection)
     }
 
     /// The claim's value, or each of them if it is a list.

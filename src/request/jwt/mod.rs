@@ -2,8 +2,10 @@
 
 mod claims;
 mod keys;
+mod rejection;
 mod verifier;
 
 pub use claims::Claims;
 pub use keys::{InvalidKeys, Keys};
+pub use rejection::Rejection;
 pub use verifier::{KeySource, Verifier};

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::UNIX_EPOCH;
 
 use arc_swap::ArcSwap;
 use http::Uri;
@@ -11,7 +11,7 @@ use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 use tokio::sync::Notify;
 
-use super::{Claims, Keys};
+use super::{Claims, Keys, Rejection};
 
 const CACHE_BYTES: u64 = 64 << 20;
 const EXPECTED_TOKENS: usize = 16_384;
@@ -82,26 +82,35 @@ impl Verifier {
     }
 
     /// The token's claims, if it holds right now.
-    pub(in crate::request) fn claims(&self, token: &[u8]) -> Option<Arc<Claims>> {
+    pub(in crate::request) fn claims(&self, token: &[u8]) -> Result<Arc<Claims>, Rejection> {
         let ring = self.ring.load();
-        let claims = ring.verified.get(token).or_else(|| {
-            let claims = Arc::new(self.verify(token, &ring.keys)?);
-            ring.verified.insert(token.into(), Arc::clone(&claims));
-            Some(claims)
-        })?;
-        let now = SystemTime::now().duration_since(UNIX_EPOCH).ok()?;
-        claims.hold_at(now.as_secs_f64()).then_some(claims)
+        let claims = match ring.verified.get(token) {
+            Some(claims) => claims,
+            None => {
+                let claims = Arc::new(self.verify(token, &ring.keys)?);
+                ring.verified.insert(token.into(), Arc::clone(&claims));
+                claims
+            }
+        };
+        claims.hold_at(UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64())?;
+        Ok(claims)
     }
 
-    fn verify(&self, token: &[u8], keys: &Keys) -> Option<Claims> {
+    fn verify(&self, token: &[u8], keys: &Keys) -> Result<Claims, Rejection> {
         // We know no extension, so a token that insists on one is not understood.
-        let header = jsonwebtoken::decode_header(token).ok().filter(|header| header.crit.is_none())?;
-        let mut candidates = keys.candidates(&header).peekable();
-        if candidates.peek().is_none() {
+        let header = jsonwebtoken::decode_header(token).ok().filter(|header| header.crit.is_none());
+        let header = header.ok_or(Rejection::Unreadable)?;
+        let (validation, mut rejection) = (self.validation(header.alg), Rejection::NoKey);
+        for key in keys.candidates(&header) {
+            match jsonwebtoken::decode(token, key, &validation) {
+                Ok(token) => return Claims::new(token.claims).ok_or(Rejection::Unreadable),
+                Err(error) => rejection = rejection.max(error.into()),
+            }
+        }
+        if rejection == Rejection::NoKey {
             self.unknown_key.notify_one();
         }
-        let validation = self.validation(header.alg);
-        Claims::new(candidates.find_map(|key| jsonwebtoken::decode(token, key, &validation).ok())?.claims)
+        Err(rejection)
     }
 
     fn validation(&self, algorithm: Algorithm) -> Validation {
