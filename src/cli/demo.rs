@@ -27,6 +27,7 @@ const LISTEN: (Ipv4Addr, u16) = (Ipv4Addr::LOCALHOST, 8080);
 const RULES_FOLDER: &str = "rules";
 
 #[derive(clap::Args)]
+#[command(mut_arg("listen", |flag| flag.help("Where clients connect [default: 127.0.0.1:8080]")))]
 pub struct Args {
     #[command(flatten)]
     gateway: GatewayFlags,
