@@ -65,13 +65,13 @@ pub(super) struct Holding {
     holds: Rc<Holds>,
     id: HoldId,
     /// What is asked for, until the verdict tells what was granted.
-    undecided: Option<Box<[Posting]>>,
+    undecided: Option<Postings>,
 }
 
 impl Holding {
     /// Comes before the decision, which the request may not live to see.
     pub fn prepare(holds: &Rc<Holds>, postings: &[Posting]) -> Option<Self> {
-        let wanted: Box<[Posting]> = postings.iter().filter(|posting| posting.held > 0).cloned().collect();
+        let wanted: Postings = postings.iter().filter(|posting| posting.held > 0).cloned().collect();
         (!wanted.is_empty()).then(|| Self { holds: holds.clone(), id: HoldId::random(), undecided: Some(wanted) })
     }
 
@@ -107,7 +107,7 @@ impl Holding {
 impl Drop for Holding {
     fn drop(&mut self) {
         let open = self.holds.open.borrow_mut().remove(&self.id);
-        let postings = open.or_else(|| self.undecided.take().map(|wanted| wanted.into_vec().into()));
+        let postings = open.or_else(|| self.undecided.take());
         if let Some(postings) = postings
             // A task would run after the response is written, when its client may be back already.
             && self.holds.session.settle_at_once(self.id, &postings).is_none()

@@ -97,3 +97,19 @@ fn a_request_under_thousands_of_rules_is_one_call() {
         assert!(twins.batch(START, &request)[0].iter().all(|outcome| outcome.unwrap().refusal == refusal));
     }
 }
+
+#[test]
+fn a_batch_passes_as_a_whole_only_if_its_last_request_fits() {
+    let mut twins = Twins::start();
+    for (algorithm, last_cost) in ALGORITHMS.into_iter().flat_map(|algorithm| [(algorithm, 4), (algorithm, 5)]) {
+        let meter = meter(limit(algorithm, 10, HOUR));
+        let request = |(client, cost)| (Operation::Decide, HoldId::default(), vec![posting(&meter, client, cost)]);
+        twins.empty();
+        twins.batch(START, &[request(("a", 1))]);
+        let outcomes = twins.batch(START + 1, &[("a", 2), ("b", 10), ("a", 3), ("a", last_cost)].map(request));
+        let remaining: Vec<_> = outcomes.iter().map(|outcomes| outcomes[0].unwrap().remaining()).collect();
+        assert_eq!(remaining, [7, 0, 4, if last_cost == 4 { 0 } else { 4 }], "{algorithm:?}");
+        let stored = twins.apply(START + 2, Operation::Peek, posting(&meter, "a", 1));
+        assert_eq!(stored.remaining(), remaining[3], "{algorithm:?}");
+    }
+}

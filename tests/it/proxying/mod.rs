@@ -79,9 +79,13 @@ impl Puppet {
         (Self(listener), in_front_of(&url, rules, "").config("workers: 1").start().await)
     }
 
+    async fn accept(&self) -> Socket {
+        Socket { stream: in_time("the gateway connects", self.0.accept()).await.unwrap().0 }
+    }
+
     /// The next connection, with a request's head read from it.
     async fn next_request(&self) -> Socket {
-        let mut socket = Socket { stream: in_time("the gateway connects", self.0.accept()).await.unwrap().0 };
+        let mut socket = self.accept().await;
         socket.read_head().await;
         socket
     }

@@ -88,12 +88,15 @@ async fn a_server_that_fails_its_health_check_gets_no_traffic_even_after_a_reloa
 async fn a_get_that_meets_a_closing_connection_is_sent_again_and_charged_once() {
     let (upstream, gateway) = Puppet::behind_gateway("rules: [{name: hourly, limit: 9/hour}]").await;
     let mut server = pooled(&upstream, &gateway).await;
-    let reply = gateway.get("/").spawn();
-    server.read_head().await;
+    let mut client = gateway.socket().await;
+    client.send("GET /a?b HTTP/1.1\r\nHost: a\r\nTag: 1\r\nEmpty:\r\nTag: é:\t2\r\n\r\n").await;
+    let first_try = server.read_head().await;
     drop(server);
-    upstream.next_request().await.send(OK).await;
-    let reply = reply.await.unwrap();
-    assert_eq!((reply.status, reply.number("x-ratelimit-remaining")), (200, 7));
+    let mut server = upstream.accept().await;
+    assert_eq!(server.read_head().await, first_try);
+    server.send(OK).await;
+    let reply = client.read_head().await;
+    assert!(reply.starts_with("HTTP/1.1 200") && reply.contains("x-ratelimit-remaining: 7\r\n"), "{reply}");
 }
 
 #[tokio::test]
