@@ -100,13 +100,9 @@ impl Activity {
 
     /// How readily it is closed to make room for another: idle ones first, and the oldest. Never while it has work.
     pub fn dispensability(&self) -> Option<impl Ord + use<>> {
-        let at_work = self.is_busy() || self.is_write_blocked();
+        let at_work = self.phase.get() == Phase::Busy || self.is_write_blocked();
         let leaving = self.closure.get() == Some(Closure::Now);
         (!at_work && !leaving).then(|| (self.phase.get() == Phase::Idle, self.age.get()))
-    }
-
-    pub fn is_busy(&self) -> bool {
-        self.phase.get() == Phase::Busy
     }
 
     pub fn is_write_blocked(&self) -> bool {

@@ -32,14 +32,6 @@ impl Socket {
         readiness.is_some_and(|ready| ready.ok().is_none_or(Ready::is_read_closed))
     }
 
-    /// Ready once the client has hung up and all that it sent has been read.
-    pub fn poll_ended(&self, cx: &mut Context<'_>) -> Poll<()> {
-        match self.stream.borrow().with_socket(|socket| socket.poll_peek(cx, &mut ReadBuf::new(&mut [0]))) {
-            Poll::Ready(Ok(0) | Err(_)) => Poll::Ready(()),
-            Poll::Ready(Ok(_)) | Poll::Pending => Poll::Pending,
-        }
-    }
-
     /// Makes the close look like the failure that it is, and frees what the kernel has buffered.
     pub fn reset_on_close(&self) {
         // This fails only on a connection that is gone already.

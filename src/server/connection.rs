@@ -64,11 +64,7 @@ async fn open(gateway: &Gateway, socket: &Rc<Socket>, peer: IpAddr) -> Option<(R
 
 async fn serve_http1(gateway: &Rc<Gateway>, client: &Rc<Client>, transport: Transport) {
     let service = service_fn(|request| gateway.clone().handle(client.clone(), request).map(Ok::<_, Infallible>));
-    // To notice a hang-up during a request, hyper reads on, which costs it a new buffer each time. A look at the socket
-    // does as well, except under TLS, where a hang-up comes with bytes.
-    let watches_socket = !client.tls;
     let mut connection = http1::Builder::new()
-        .half_close(watches_socket)
         .header_read_timeout(None)
         .max_header_size(HEAD_LIMIT)
         .max_buf_size(BUFFER_LIMIT)
@@ -79,12 +75,7 @@ async fn serve_http1(gateway: &Rc<Gateway>, client: &Rc<Client>, transport: Tran
             Poll::Ready(Closure::Graceful) => Pin::new(&mut connection).graceful_shutdown(),
             Poll::Ready(closure) => return Poll::Ready(Err(closure)),
         }
-        match Pin::new(&mut connection).poll(cx) {
-            Poll::Pending if watches_socket && client.socket.activity.is_busy() => {
-                client.socket.poll_ended(cx).map(|()| Err(Closure::Now))
-            }
-            ending => ending.map(Ok),
-        }
+        Pin::new(&mut connection).poll(cx).map(Ok)
     })
     .await;
     let http1::Parts { io, read_buf, .. } = connection.into_parts();
