@@ -77,8 +77,7 @@ impl Refusals {
                 return Some(known.request_outcomes.iter().map(|outcome| known.aged((*outcome)?, now)).collect());
             }
             if known.streak >= FLOOD {
-                flooded.get_or_insert_with(|| vec![None; postings.len()])[index] =
-                    known.aged(known.outcome, now);
+                flooded.get_or_insert_with(|| vec![None; postings.len()])[index] = known.aged(known.outcome, now);
             }
         }
         flooded

@@ -95,3 +95,24 @@ fn bans_keep_their_names_and_values() {
         assert_eq!(twins.take::<Vec<u8>>(name, "GET", ""), packed(&[NOW + HOUR]), "{name}");
     }
 }
+
+#[test]
+fn a_record_of_a_stray_length_spoils_no_other_in_its_batch() {
+    let (mut twins, meter) = (Twins::start(), meter(limit(Algorithm::FixedWindow, 10, 60_000)));
+    let request = |client| (Operation::Decide, HoldId::default(), vec![posting(&meter, client, 1)]);
+    for (damage, remaining) in [("APPEND", 8), ("GETSET", 9)] {
+        twins.empty();
+        twins.in_redis(NOW, &["client", "other"].map(request));
+        twins.server.run(&format!("{damage} {CLIENT}rule:fw:60000 stray"));
+        let outcomes = twins.in_redis(NOW, &["client", "other"].map(request));
+        assert_eq!([0, 1].map(|index| outcomes[index][0].unwrap().remaining()), [remaining, 8], "{damage}");
+    }
+}
+
+#[test]
+fn an_empty_sliding_counter_from_the_future_can_be_read() {
+    let (mut twins, meter) = (Twins::start(), meter(limit(Algorithm::SlidingWindowCounter, 10, 60_000)));
+    let record = packed(&[START + DAY, 0, 0]);
+    ::redis::cmd("SET").arg(format!("{CLIENT}rule:sc:60000")).arg(record).exec(&mut twins.redis).unwrap();
+    assert_eq!(twins.apply(NOW, Operation::Peek, posting(&meter, "client", 1)).remaining(), 10);
+}

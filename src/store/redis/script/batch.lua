@@ -61,7 +61,10 @@ do
       kind, window, rate, detail, capacity, record_size = decode('<dddddd', input, its_meter)
       meter, charge = its_meter, kind == last_kind and charge or algorithm(kind)
     end
-    local record = kind == LOG and SlidingLog.read(KEYS[index], window) or records[index] or ('\0'):rep(record_size)
+    local record = kind == LOG and SlidingLog.read(KEYS[index], window) or records[index] or ''
+    if #record ~= record_size then -- The reply has no separators, so a stray length would spoil all of it.
+      record = #record > record_size and record:sub(1, record_size) or ('\0'):rep(record_size)
+    end
     records[index] = record
     if all_fit then
       used, changed[index], lives[index] = charge(record, demand, window, rate, detail)
