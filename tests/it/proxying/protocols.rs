@@ -2,8 +2,9 @@
 
 use http::Version;
 use http_body_util::BodyExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::{GET, NO_RULES, assert_status, connect, in_front_of, over_http1, over_http2, post};
+use super::{GET, NO_RULES, Puppet, assert_status, connect, in_front_of, over_http1, over_http2, post};
 use crate::harness::{Authority, Client, Gateway, Identity, Setup, Upstream, count, eventually, full};
 
 fn with_tls(setup: Setup, identity: &Identity) -> Setup {
@@ -63,6 +64,31 @@ async fn pipelined_requests_are_answered_in_order() {
     socket.send(GET.repeat(2)).await;
     assert_status(&socket.read_head().await, 200);
     assert_status(&socket.read_head().await, 429);
+}
+
+#[tokio::test]
+async fn a_pipelined_request_is_answered_though_the_client_has_half_closed() {
+    let gateway = Gateway::with_memory(NO_RULES).await;
+    let mut socket = gateway.socket().await;
+    socket.send(GET.repeat(2)).await;
+    socket.stream.shutdown().await.unwrap();
+    assert_status(&socket.read_head().await, 200);
+}
+
+#[tokio::test]
+async fn a_late_line_end_after_the_last_request_does_not_reset_its_response() {
+    let (upstream, gateway) = Puppet::behind_gateway(NO_RULES).await;
+    let mut client = gateway.socket().await;
+    client.send("POST / HTTP/1.0\r\nContent-Length: 0\r\n\r\n").await;
+    let mut server = upstream.next_request().await;
+    client.send("\r\n").await;
+    let body = "x".repeat(30_000);
+    server.send(format!("HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n{body}", body.len())).await;
+    gateway.metric_reaches("penstock_connections", 0.0).await;
+    client.read_head().await;
+    let mut received = String::new();
+    client.stream.read_to_string(&mut received).await.unwrap();
+    assert!(received == body);
 }
 
 #[tokio::test]
