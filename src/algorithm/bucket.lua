@@ -6,6 +6,8 @@ return function(record, cost, window, rate)
   local rewound = at > now + window
   if rewound then
     at = now + window
+  elseif at < now and used == 0 then -- A new bucket dates from 1970, which would take `scale` the long way.
+    at = now
   elseif at < now then
     local gone, part = scale(now - at, old_rate > rate and old_rate or rate, drained, window)
     used, drained, at = gone < used and used - gone or 0, gone < used and part or 0, now

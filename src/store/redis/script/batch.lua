@@ -53,17 +53,18 @@ end
 -- A plain batch is first tried as a whole. Nearly always it fits, and then so does each of its requests.
 local all_fit, changed, lives = is_plain == 1, {}, {}
 do
-  local meter, kind, window, rate, detail, capacity, record_size, charge, used
+  local meter, kind, window, rate, detail, capacity, record_size, blank, charge, used
   for index = 1, counters do
     local its_meter, demand = decode('<dd', input, counters_at + 16 * (index - 1))
     if its_meter ~= meter then
       local last_kind = kind
       kind, window, rate, detail, capacity, record_size = decode('<dddddd', input, its_meter)
       meter, charge = its_meter, kind == last_kind and charge or algorithm(kind)
+      blank = ('\0'):rep(record_size)
     end
-    local record = kind == LOG and SlidingLog.read(KEYS[index], window) or records[index] or ''
+    local record = kind == LOG and SlidingLog.read(KEYS[index], window) or records[index] or blank
     if #record ~= record_size then -- The reply has no separators, so a stray length would spoil all of it.
-      record = #record > record_size and record:sub(1, record_size) or ('\0'):rep(record_size)
+      record = #record > record_size and record:sub(1, record_size) or blank
     end
     records[index] = record
     if all_fit then
