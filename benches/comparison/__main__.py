@@ -19,7 +19,7 @@ USUAL = {
     "exactness": endurance.exactness,
     "memory": endurance.memory,
 }
-ON_REQUEST = {"algorithms": speed.algorithms, "growth": speed.growth, "soak": endurance.soak}
+ON_REQUEST = {"algorithms": speed.algorithms, "growth": speed.growth, "cluster": speed.cluster, "soak": endurance.soak}
 PARTS = USUAL | ON_REQUEST
 
 

@@ -28,6 +28,7 @@ Rule = Mapping[str, object]
 class Server:
     pid: int
     port: int
+    scheme: str = "redis"
     seen: dict[str, int] = field(default_factory=dict)
 
     def cpu_since_last_look(self) -> float:
@@ -113,18 +114,28 @@ class Stage(ExitStack):
         files = {"haproxy.cfg": filled("haproxy.cfg", port=port, upstream=self.upstream.port, limit=per_minute)}
         return Contender("HAProxy", self._start(PROXY_CORE, port, ["haproxy", "-q", "-db", "-f", "haproxy.cfg"], files))
 
-    def redis(self) -> Server:
+    def redis(self, *options: str) -> Server:
         port = free_port()
-        return self._start(
-            SHARED_CORE, port, ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", ""], {}
-        )
+        command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", "", *options]
+        return self._start(SHARED_CORE, port, command, {})
+
+    def cluster(self) -> Server:
+        """One server with all slots."""
+        server = self.redis("--cluster-enabled", "yes", "--cluster-port", str(free_port()))
+        server.redis("CLUSTER", "ADDSLOTSRANGE", "0", "16383")
+        server.scheme = "redis+cluster"
+        for _ in range(100):
+            if "cluster_state:ok" in server.redis("CLUSTER", "INFO"):
+                return server
+            time.sleep(0.1)
+        raise SystemExit("the Cluster did not come up")
 
     def penstock(self, name: str, rules: Sequence[Rule], redis: Server | None = None, workers: int = 1) -> Contender:
         port, admin_port = free_port(), free_port()
         command = [str(self.binary), "serve", "--rules", "rules.yaml", "--workers", str(workers)]
         command += ["--listen", f"127.0.0.1:{port}", "--admin", f"127.0.0.1:{admin_port}"]
         command += ["--upstream", f"http://127.0.0.1:{self.upstream.port}"]
-        command += ["--redis", f"redis://127.0.0.1:{redis.port}"] if redis else []
+        command += ["--redis", f"{redis.scheme}://127.0.0.1:{redis.port}"] if redis else []
         files = {"rules.yaml": "rules:\n" + "".join(f"  - {json.dumps(rule)}\n" for rule in rules)}
         started = time.monotonic()
         proxy = self._start(PROXY_CORE, admin_port, command, files)

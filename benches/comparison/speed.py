@@ -141,6 +141,15 @@ def algorithms(run: Run) -> Iterator[Target]:
     yield from ()
 
 
+def cluster(run: Run) -> Iterator[Target]:
+    with Stage(run.binary) as stage:
+        servers = {"one Redis": stage.redis(), "a Cluster of one shard": stage.cluster()}
+        runners = [Runner(stage.penstock(name, [rule()], redis), Load()) for name, redis in servers.items()]
+        race(runners, run.rounds)
+    results("Cluster, where clients can't share a script call", runners)
+    yield from ()
+
+
 def growth(run: Run) -> Iterator[Target]:
     """Hourly fixed windows keep every counter alive, so that more users mean more keys."""
 
