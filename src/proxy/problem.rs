@@ -1,6 +1,6 @@
 //! The gateway's own answers: a problem document (RFC 9457), or a gRPC status.
 
-use std::fmt::{Arguments, Write};
+use std::fmt::Arguments;
 
 use bytes::Bytes;
 use http::header::{CACHE_CONTROL, CONTENT_LENGTH, CONTENT_TYPE, RETRY_AFTER};
@@ -102,9 +102,7 @@ impl<'a> Problem<'a> {
         put(&mut json, [r#"{"type":""#, kind, r#"","title":""#, title, r#"","status":"#, self.status.as_str()]);
         put(&mut json, [r#","detail":"#]);
         // Writing text to memory does not fail.
-        let mut detail = String::with_capacity(128);
-        let _ = detail.write_fmt(self.detail);
-        let _ = serde_json::to_writer(&mut json, &detail);
+        let _ = serde_json::to_writer(&mut json, &self.detail);
         for (index, name) in self.policies.iter().enumerate() {
             let before = if index == 0 { r#","violated-policies":[""# } else { r#",""# };
             put(&mut json, [before, name, if index + 1 == self.policies.len() { r#""]"# } else { r#"""# }]);
