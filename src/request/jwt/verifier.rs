@@ -92,7 +92,8 @@ impl Verifier {
                 claims
             }
         };
-        claims.hold_at(UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64())?;
+        let now = UNIX_EPOCH.elapsed().map_err(|_| Rejection::Early)?;
+        claims.hold_at(now.as_secs_f64())?;
         Ok(claims)
     }
 
