@@ -26,7 +26,7 @@ use crate::store::{HoldId, Operation, Outcomes, Postings, wall_clock};
 /// Caps on one round trip, which keep Redis's time for it near 10 ms whatever the backlog.
 const MOST_POSTINGS: usize = 1_024;
 const MOST_CALLS: usize = 64;
-/// What a busy worker may add to a request's latency for the sake of a larger batch.
+/// After this long, a busy worker takes no further turn for the sake of a larger batch.
 const LONGEST_GATHERING: Duration = Duration::from_millis(1);
 /// Past this many waiting requests, holds are given back through the backlog, which is bounded and paced.
 const LONG_QUEUE: usize = 16_384;
@@ -166,7 +166,8 @@ impl Sender {
     /// Lets the worker read on for as long as each of its turns brings more requests. It never waits for one.
     async fn gather(&self) {
         let (began, mut gathered) = (Instant::now(), 0);
-        while mem::replace(&mut gathered, self.queue.len()) < gathered && began.elapsed() < LONGEST_GATHERING {
+        while self.queue.len() > gathered && began.elapsed() < LONGEST_GATHERING {
+            gathered = self.queue.len();
             yield_now().await;
         }
     }

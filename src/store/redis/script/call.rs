@@ -41,7 +41,7 @@ pub struct Call<'a> {
     estimate: Millis,
     /// The times for which every calendar window in the call is the current one.
     valid: Range<Millis>,
-    /// Only decisions, with no holds or bans, and one meter for each counter.
+    /// Only decisions, with no holds or bans, and one allowance for each counter.
     is_plain: bool,
     key_places: HashMap<RecordId, usize>,
     counters: Vec<Demand<'a>>,
