@@ -2,11 +2,14 @@
 
 use std::hint::black_box;
 use std::net::Ipv4Addr;
+use std::thread;
+use std::time::Instant;
 
 use criterion::{Criterion, criterion_group, criterion_main};
 use http::Request;
 use penstock::internals::{
-    self, Charges, CounterUpdate, Facts, HoldId, Loaded, MemoryStore, OfflineLimiter, Operation, Scope, Sources,
+    self, Assessment, Charges, CounterUpdate, Decision, Facts, HoldId, Keepers, Limiter, Loaded, MemoryStore, Metrics,
+    OfflineLimiter, Operation, RuleDecision, Scope, Series, Sources, Store, StoreSettings, Verdict, runtime,
 };
 
 const USERS: usize = 10_000;
@@ -94,5 +97,38 @@ fn decisions(criterion: &mut Criterion) {
     }
 }
 
-criterion_group!(benches, matching, algorithms, decisions);
+/// Workers share the rules, the store and the metrics, and one worker hides what that costs. The time is each worker's
+/// for one request, so workers that were never in each other's way would show the same.
+fn workers(criterion: &mut Criterion) {
+    let everyone = "key: global, limit: 1000000000/second";
+    for (name, rules) in [("one rule", &[PER_USER][..]), ("with a global rule", &[PER_USER, everyone])] {
+        let traffic = Traffic::under(rules.iter().map(ToString::to_string));
+        let (store, metrics) = (Store::open(&StoreSettings::default(), Keepers::default()).unwrap(), Metrics::new());
+        let series = Series::default().next(traffic.loaded.rules.rules().iter().map(|rule| &*rule.name), []);
+        let work = |first: u64, requests: u64| {
+            runtime().unwrap().block_on(async {
+                let (limiter, began) = (Limiter::new(&store), Instant::now());
+                for number in first..first + requests {
+                    let mut verdict = Verdict::from(Assessment::from(traffic.charges(number)));
+                    limiter.judge_at_once(&mut verdict).unwrap();
+                    verdict.entries().for_each(|(charge, _)| series.count(charge.rule, RuleDecision::Allowed));
+                    metrics.count(Decision::Allowed);
+                }
+                began.elapsed()
+            })
+        };
+        for workers in [1, 2] {
+            criterion.bench_function(&format!("workers/{name}/{workers}"), |bencher| {
+                bencher.iter_custom(|requests| {
+                    thread::scope(|scope| {
+                        let start = |worker| scope.spawn(move || work(worker * USERS as u64 / 2, requests));
+                        Vec::from_iter((0..workers).map(start)).into_iter().map(|it| it.join().unwrap()).max().unwrap()
+                    })
+                });
+            });
+        }
+    }
+}
+
+criterion_group!(benches, matching, algorithms, decisions, workers);
 criterion_main!(benches);

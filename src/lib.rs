@@ -38,9 +38,9 @@ pub mod internals {
     pub use crate::body::{BodyError, JsonReader, Limits, receive};
     pub use crate::books::Books;
     pub use crate::config::{Api, Diagnostics, Loaded, Rate, Sources, load};
-    pub use crate::counters::limiter::{Ending, OfflineLimiter, ResponseStatus};
+    pub use crate::counters::limiter::{Ending, Limiter, OfflineLimiter, ResponseStatus, Verdict};
     pub use crate::counters::{
-        CounterUpdate, HOLD_LIFETIME, HoldId, MemoryStore, Operation, Scope, Store, StoreSettings,
+        CounterUpdate, HOLD_LIFETIME, HoldId, Keepers, MemoryStore, Operation, Scope, Store, StoreSettings,
     };
     pub use crate::fleet::{CANDIDATES, Fleet, KeyTally, Summary};
     pub use crate::models::{AnswerEnd, AnswerReader, CallClass, Expected, provider};
@@ -49,5 +49,6 @@ pub mod internals {
     pub use crate::policy::request::path::Readings;
     pub use crate::policy::request::{AddressSet, Facts, Identity};
     pub use crate::policy::rules::{Assessment, Denial, PathPattern, RuleSet, TextSet};
+    pub use crate::server::{run as serve, runtime};
     pub use crate::telemetry::{Decision, Metrics, RuleDecision, Series};
 }

@@ -7,19 +7,36 @@ import resource
 import subprocess
 from pathlib import Path
 
-from . import accounts, books, decisions, distant, endurance, keys, overload, pools, production, speed, streams, usage
+from . import (
+    accounts,
+    books,
+    decisions,
+    distant,
+    endurance,
+    keys,
+    overload,
+    pools,
+    production,
+    release,
+    speed,
+    streams,
+    usage,
+)
 from .tables import Target, chart, table
 
 USUAL = {
     "main": speed.main_case,
     "production": production.production,
+    "skewed": speed.skewed,
     "distant": distant.distant_redis,
+    "far-region": distant.far_region,
     "cluster": speed.cluster,
     "hot-key": speed.hot_key,
     "flood": speed.flood,
     "one-connection": speed.one_connection,
     "three-rules": speed.three_rules,
     "large-rule-sets": speed.large_rule_sets,
+    "release": release.side_by_side,
     "forward-auth": decisions.forward_auth,
     "grpc": decisions.rate_limit_service,
     "accounts": accounts.million_keys,
@@ -53,16 +70,20 @@ ON_REQUEST = {
 PARTS = USUAL | ON_REQUEST
 
 
-def optimised_build() -> Path:
-    return Path(subprocess.check_output([usage.ROOT / "scripts/build-optimised"], text=True).strip())
+def installed_build() -> Path:
+    """The one that the README tells users to install."""
+    folder = usage.ROOT / "target/installed"
+    command = ["cargo", "install", "--quiet", "--locked", "--force", "--profile", "dist", "--path", ".", "--root"]
+    subprocess.run([*command, str(folder)], cwd=usage.ROOT, check=True)
+    return folder / "bin/penstock"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/benchmark", description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"by default {', '.join(USUAL)}; on request {', '.join(ON_REQUEST)}")
-    parser.add_argument("--binary", type=Path, help="the penstock to measure; by default scripts/build-optimised's")
+    parser.add_argument("--binary", type=Path, help="the penstock to measure; by default the README's build")
     parser.add_argument("--ratelimit", type=Path, help="a build of envoyproxy/ratelimit's server, the peer for gRPC")
-    parser.add_argument("--released", type=Path, help="a release's binary, built alike, for the books' cost")
+    parser.add_argument("--released", type=Path, help="a release's binary, built alike, to compare with")
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--soak-minutes", type=int, default=10)
     parser.add_argument("--chart", type=Path, help="draw the main case and the flood into this SVG file")
@@ -73,7 +94,7 @@ def main() -> None:
 
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    binary = arguments.binary or optimised_build()
+    binary = arguments.binary or installed_build()
     released = arguments.released and arguments.released.resolve()
     run = speed.Run(
         binary.resolve(), arguments.rounds, arguments.soak_minutes, arguments.ratelimit, released, arguments.timeline

@@ -25,6 +25,8 @@ class Load:
     flood: bool = False
     pause_ms: int = 0
     """Each connection waits up to this long, at random, before its next request."""
+    is_skewed: bool = False
+    """Users are drawn by Zipf's law with exponent 1, and do not take turns."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,10 @@ def redis_cpu(lap: Lap) -> float:
     return lap.redis_cpu_us
 
 
+def redis_calls(lap: Lap) -> float:
+    return lap.redis_calls
+
+
 def latency(lap: Lap) -> float:
     return lap.totals.median_us
 
@@ -73,7 +79,7 @@ def wrk(script: Path, url: str, load: Load, *arguments: object) -> Totals:
 
 def send(contender: Contender, load: Load, first_user: int = 0) -> Totals:
     url = f"http://127.0.0.1:{contender.proxy.port}"
-    return wrk(SCRIPT, url, load, load.users, load.paths, first_user, load.pause_ms)
+    return wrk(SCRIPT, url, load, load.users, load.paths, first_user, load.pause_ms, load.is_skewed)
 
 
 class Runner:

@@ -1,12 +1,12 @@
--- wrk's script for the production case: each line of a file is a token, and they take turns.
+-- wrk's script for the production case: the requests in a file take turns.
 -- luacheck: globals init request
 dofile((debug.getinfo(1, "S").source:sub(2):gsub("production%.lua$", "requests.lua")))
 
 local requests, sent = {}, 0
 
 function init(arguments)
-  for token in io.lines(arguments[1]) do
-    requests[#requests + 1] = "GET /large HTTP/1.1\r\nHost: api.test\r\nAuthorization: Bearer " .. token .. "\r\n\r\n"
+  for head in io.open(arguments[1], "rb"):read("*a"):gmatch(".-\r\n\r\n") do
+    requests[#requests + 1] = head
   end
   sent = tonumber(arguments[2])
 end

@@ -1,9 +1,27 @@
--- wrk's script: users and paths take turns, and the totals come out as one line of JSON.
+-- wrk's script: users and paths take turns unless the load is skewed, and the totals come out as one line of JSON.
 -- luacheck: globals delay
-local users, paths, sent
+local users, paths, sent, drawn
+
+-- A long run of users, of whom the nth comes with a chance in proportion to 1/n.
+local function draw_by_zipf(count)
+  local sums, run = { [0] = 0 }, {}
+  for rank = 1, users do
+    sums[rank] = sums[rank - 1] + 1 / rank
+  end
+  for index = 1, count do
+    local point, low, high = math.random() * sums[users], 1, users
+    while low < high do
+      local middle = math.floor((low + high) / 2)
+      low, high = sums[middle] < point and middle + 1 or low, sums[middle] < point and high or middle
+    end
+    run[index] = low
+  end
+  return run
+end
 
 function init(arguments)
   users, paths, sent = tonumber(arguments[1]), tonumber(arguments[2]), tonumber(arguments[3])
+  drawn = arguments[5] == "True" and draw_by_zipf(200000)
   local pause = tonumber(arguments[4]) or 0
   if pause > 0 then
     delay = function() return math.random(0, pause) end
@@ -12,8 +30,8 @@ end
 
 function request()
   sent = sent + 1
-  return "GET /api/items-" .. sent % paths .. " HTTP/1.1\r\nHost: api.test\r\nX-User-Id: user-" .. sent % users
-    .. "\r\n\r\n"
+  local user = drawn and drawn[sent % #drawn + 1] or sent % users
+  return "GET /api/items-" .. sent % paths .. " HTTP/1.1\r\nHost: api.test\r\nX-User-Id: user-" .. user .. "\r\n\r\n"
 end
 
 function done(summary, latency)

@@ -108,9 +108,9 @@ class Stage(ExitStack):
         port = free_port()
         self.upstream = self.nginx_with(SHARED_CORE, port, filled("upstream.conf", port=port))
 
-    def nginx(self, per_minute: int) -> Contender:
+    def nginx(self, per_minute: int, template: str = "limit_req.conf") -> Contender:
         port = free_port()
-        http = filled("limit_req.conf", port=port, upstream=self.upstream.port, limit=per_minute)
+        http = filled(template, port=port, upstream=self.upstream.port, limit=per_minute)
         return Contender("nginx", self.nginx_with(PROXY_CORE, port, http))
 
     def nginx_lua(self, per_minute: int) -> Contender:

@@ -13,7 +13,7 @@ from pathlib import Path
 from .accounts import write_keys
 from .decisions import DOMAIN, DecisionStage, ForwardAuthRunner, GrpcRunner
 from .laps import Load, Runner
-from .production import ProductionStage, TokenRunner
+from .production import BrowserRunner, ProductionStage
 from .servers import Stage
 from .speed import ALGORITHMS, rule
 from .streams import TOKEN_RULE, ModelStage, PostRunner, chat
@@ -41,7 +41,7 @@ def proxy(binary: Path) -> None:
             train(Runner(stage.penstock("all algorithms", mixed, redis, config=usage_config("usage")), quiet))
             train(Runner(stage.penstock("a flood", [rule("tight", limit="100/hour")], redis), flood))
     with ProductionStage(binary) as secure:
-        train(TokenRunner(secure.gateway(), secure.folder / "tokens"))
+        train(BrowserRunner(secure.gateway(), secure))
 
 
 def accounts(binary: Path) -> None:

@@ -12,6 +12,7 @@ use prometheus::PullingGauge;
 use tokio::time::{Instant, timeout_at};
 
 use super::BodyError;
+use crate::config::Settings;
 
 /// A body's stated length is believed up to here. Beyond it, memory is taken only as the bytes arrive.
 const FIRST_ALLOCATION: usize = 256 << 10;
@@ -34,6 +35,12 @@ pub struct Limits {
     pub each: usize,
     /// For all bodies together.
     pub total: usize,
+}
+
+impl Limits {
+    pub fn of(settings: &Settings) -> Self {
+        Self { each: settings.max_body, total: settings.max_body_memory }
+    }
 }
 
 /// A part of the bound, given back when dropped.

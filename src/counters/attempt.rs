@@ -1,21 +1,32 @@
-//! One operation on the Redis store. Each update goes to Redis if it can, and to the fallback if not.
+//! One operation on the Redis store. Each update goes to Redis if it must and can, and to the fallback if it can't.
 
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use futures_util::future::join_all;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 use super::bookkeeping::{Clerk, RedisClients};
-use super::operation::{CounterUpdate, CounterUpdates, HoldId, Operation, Subset, refusal_only, refused};
+use super::leases::Draw;
+use super::memory::Scope;
+use super::operation::{CounterUpdate, CounterUpdates, HoldId, LEASE_LASTS, Operation, Subset, refusal_only, refused};
 use super::outage::RedisStore;
 use super::redis::{FailureCause, KeyGroup, ScriptFailure, Urgency};
 use crate::policy::{OnFailure, RecordId, Refusal, Standing, Standings};
 
+/// Between the tries of a request that waits for leases. Each pause is twice as long as the last.
+const FIRST_PAUSE: Duration = Duration::from_millis(5);
+const LONGEST_PAUSE: Duration = Duration::from_millis(80);
+/// By then every lease is back or overdue.
+const LONGEST_DEFERRAL: Duration = Duration::from_millis(LEASE_LASTS + 1_000);
+
 /// Updates with the same destination are decided together, all or none.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Destination {
+    /// For `scope: gateway`.
+    Memory,
     Redis(KeyGroup),
     Fallback(FailureCause),
 }
@@ -41,10 +52,54 @@ impl<'a> Attempt<'a> {
     }
 
     pub async fn decide(&self, updates: &[CounterUpdate]) -> Standings {
-        let (store, asked) = (self.store, Instant::now().into_std());
-        if let Some(standings) = store.refusals.repeat(updates, asked) {
-            return standings;
+        let (store, asked) = (self.store, Instant::now());
+        let draw = store.leases.draw(updates, asked);
+        let standings = if draw.len() == 0 && !updates.iter().any(|update| update.tier.terms.is_local) {
+            self.decide_in_redis(updates).await
+        } else {
+            Box::pin(self.decide_partly_here(updates, draw)).await
+        };
+        if self.fell_back.get() {
+            store.fallbacks.fetch_add(1, Relaxed);
+        } else {
+            store.refusals.learn(updates, &standings, asked.into_std());
         }
+        standings
+    }
+
+    /// What is counted here is taken first, and given back if Redis refuses the rest.
+    async fn decide_partly_here(&self, updates: &[CounterUpdate], draw: Draw<'_>) -> Standings {
+        let in_memory = |operation, updates: &[CounterUpdate]| {
+            self.store.memory.apply(operation, self.hold, updates, Scope::Whole, self.clerk.books.clock.now())
+        };
+        let (own, mut standings) =
+            (Subset::of(updates, |_, update| update.tier.terms.is_local), vec![None; updates.len()]);
+        own.merge(in_memory(Operation::Decide, &own.updates), &mut standings);
+        let passed_here = !refused(updates, &standings);
+        let is_for_redis = |index, update: &CounterUpdate| {
+            !update.tier.terms.is_local && !draw.covers(index) && (passed_here || update.is_forced())
+        };
+        let rest = Subset::of(updates, is_for_redis);
+        if !rest.updates.is_empty() {
+            rest.merge(self.decide_in_redis(&rest.updates).await, &mut standings);
+        }
+
+        let passes = !refused(updates, &standings);
+        if passed_here && !passes {
+            for (update, standing) in updates.iter().zip(&mut standings).filter(|(it, _)| it.tier.terms.is_local) {
+                let undo = standing.as_ref().and_then(|standing| update.undoing(standing, true));
+                let release = (update.held > 0).then(|| (Operation::Settle, update.released()));
+                if let Some((operation, undo)) = undo.map(|undo| (Operation::Refund, undo)).or(release) {
+                    *standing = in_memory(operation, &[undo]).pop().flatten().map(|it| Standing { counted: 0, ..it });
+                }
+            }
+        }
+        spend(self.clerk, updates, draw, passes, |index, standing| standings[index] = Some(standing));
+        standings
+    }
+
+    async fn decide_in_redis(&self, updates: &[CounterUpdate]) -> Standings {
+        let store = self.store;
         if store.backlog.has_usage() {
             Box::pin(store.write_back_now(&self.clients.script, self.urgency, updates)).await;
         }
@@ -56,10 +111,12 @@ impl<'a> Attempt<'a> {
         } else {
             Box::pin(self.decide_in_two_steps(updates)).await
         };
-        if self.fell_back.get() {
-            store.fallbacks.fetch_add(1, Relaxed);
-        } else {
-            store.refusals.learn(updates, &standings, asked);
+        if !self.fell_back.get() && !refused(updates, &standings) {
+            let (passed, now) = (
+                updates.iter().zip(&standings).filter_map(|(it, standing)| Some((it, standing.as_ref()?))),
+                Instant::now(),
+            );
+            passed.for_each(|(update, standing)| store.leases.note(update, standing, now));
         }
         standings
     }
@@ -67,8 +124,10 @@ impl<'a> Attempt<'a> {
     /// Each hold is settled where it was taken.
     pub async fn settle(&self, updates: &[CounterUpdate]) -> Standings {
         let store = self.store;
-        let in_redis =
-            |update: &CounterUpdate| (!store.memory.is_holding(self.hold, update)).then(|| self.destination(update));
+        let in_redis = |update: &CounterUpdate| {
+            (update.tier.terms.is_local || !store.memory.is_holding(self.hold, update))
+                .then(|| self.destination(update))
+        };
         in_groups(updates, in_redis, async |in_redis, group| match in_redis {
             Some(destination) => self.run(Operation::Settle, destination, group).await,
             None => {
@@ -98,7 +157,8 @@ impl<'a> Attempt<'a> {
     /// Settles updates that have claims. It has no fallback, and a part may have run when it fails.
     pub async fn settle_once(&self, updates: &[CounterUpdate]) -> Result<Standings, ScriptFailure> {
         let has_doubt = Cell::new(false);
-        let group_of = |update: &CounterUpdate| self.store.servers.key_group(update.client);
+        let group_of =
+            |update: &CounterUpdate| (update.tier.terms.is_local, self.store.servers.key_group(update.client));
         let standings = in_groups(updates, group_of, async |_, group| {
             self.send(Operation::Settle, group).await.unwrap_or_else(|error| {
                 has_doubt.set(has_doubt.get() || error.may_have_run);
@@ -162,7 +222,9 @@ impl<'a> Attempt<'a> {
     }
 
     fn destination(&self, update: &CounterUpdate) -> Destination {
-        if self.is_unreadable(update) {
+        if update.tier.terms.is_local {
+            Destination::Memory
+        } else if self.is_unreadable(update) {
             Destination::Fallback(FailureCause::Key)
         } else if self.store.servers.is_up_for(update) {
             Destination::Redis(self.store.servers.key_group(update.client))
@@ -182,13 +244,17 @@ impl<'a> Attempt<'a> {
 
     async fn run(&self, operation: Operation, destination: Destination, updates: &[CounterUpdate]) -> Standings {
         match destination {
-            Destination::Redis(_) => self.call(operation, updates).await,
+            Destination::Memory | Destination::Redis(_) => self.call(operation, updates).await,
             Destination::Fallback(cause) => self.fall_back(operation, updates, ScriptFailure::not_run(cause)).await,
         }
     }
 
     async fn call(&self, operation: Operation, updates: &[CounterUpdate]) -> Standings {
-        let mut standings = match self.send(operation, updates).await {
+        let mut answer = self.send(operation, updates).await;
+        if answer.as_deref().is_ok_and(is_deferred) {
+            answer = Box::pin(self.outwait_leases(operation, updates, answer)).await;
+        }
+        let mut standings = match answer {
             Ok(standings) => standings,
             Err(error) => return self.fall_back(operation, updates, error).await,
         };
@@ -206,8 +272,41 @@ impl<'a> Attempt<'a> {
         standings
     }
 
+    /// Asks again until the leases in the request's way are back. One that can't wait is refused as if they were holds.
+    async fn outwait_leases(
+        &self,
+        operation: Operation,
+        updates: &[CounterUpdate],
+        mut answer: Result<Standings, ScriptFailure>,
+    ) -> Result<Standings, ScriptFailure> {
+        let give_up = self.urgency.deadline().into_iter().fold(Instant::now() + LONGEST_DEFERRAL, Instant::min);
+        let (mut pause, mut round_trip) = (FIRST_PAUSE, FIRST_PAUSE);
+        while let Some(standings) = answer.as_mut().ok().filter(|standings| is_deferred(standings)) {
+            let (now, mut in_the_way) = (Instant::now(), Vec::new());
+            for (update, standing) in updates.iter().zip(standings.iter_mut()) {
+                in_the_way.extend(
+                    standing
+                        .as_mut()
+                        .filter(|it| it.refusal == Some(Refusal::Leased))
+                        .inspect(|_| self.store.leases.end(update, now)),
+                );
+            }
+            // A try that missed its deadline would be decided by the share, past the limit.
+            if now + pause + 2 * round_trip >= give_up {
+                in_the_way.into_iter().for_each(|standing| standing.refusal = Some(Refusal::Held));
+                let forced = Subset::of(updates, |_, update| operation == Operation::Decide && update.is_forced());
+                self.settle(&forced.updates).await;
+                break;
+            }
+            sleep(pause).await;
+            answer = self.send(operation, updates).await;
+            (round_trip, pause) = (now.elapsed().saturating_sub(pause), LONGEST_PAUSE.min(2 * pause));
+        }
+        answer
+    }
+
     async fn send(&self, operation: Operation, updates: &[CounterUpdate]) -> Result<Standings, ScriptFailure> {
-        if updates.iter().any(|update| update.stamp.is_some()) {
+        if updates.iter().any(|update| update.stamp.is_some() || update.tier.terms.is_local) {
             Box::pin(self.clerk.call(self.urgency, operation, self.hold, &mut updates.to_vec())).await
         } else {
             self.clients.script.call(self.urgency, operation, self.hold, updates).await
@@ -245,6 +344,26 @@ impl<'a> Attempt<'a> {
             self.clerk.books.allot(update);
         }
     }
+}
+
+fn is_deferred(standings: &[Option<Standing>]) -> bool {
+    standings.iter().flatten().any(|standing| standing.refusal == Some(Refusal::Leased))
+}
+
+/// Ends a draw on leases. The books hear of what is spent before the lease does, and so before Redis frees its room.
+pub(super) fn spend(
+    clerk: &Clerk,
+    updates: &[CounterUpdate],
+    draw: Draw,
+    passes: bool,
+    mut take: impl FnMut(usize, Standing),
+) {
+    draw.conclude(passes, |index, standing| {
+        if standing.counted > 0 && updates[index].tier.is_lasting() {
+            clerk.books.enter_late(&updates[index], &standing);
+        }
+        take(index, standing);
+    });
 }
 
 /// Runs the groups side by side.

@@ -1,14 +1,15 @@
 //! Where counters live: this process's memory, or Redis with memory to fall back on.
 //!
 //! A [`Store`] is shared by all threads. Each thread that counts opens a [`Session`] on it, through its `limiter`. The
-//! session takes each [`Operation`] to `memory`, or in an `attempt` to `redis`. What Redis can't take is decided in
-//! `outage`. `bookkeeping` sees to it that quotas and credits are paid exactly once all the same.
+//! session takes each [`Operation`] to `memory`, or in an `attempt` to `redis`. `refusals` and `leases` spare Redis the
+//! busiest counters. What Redis can't take is decided in `outage`. `bookkeeping` sees to it that quotas and credits are paid exactly once all the same.
 
 mod attempt;
 mod backlog;
 mod bookkeeping;
 mod clock;
 mod credits;
+mod leases;
 pub mod limiter;
 mod memory;
 mod operation;

@@ -12,6 +12,9 @@ pub const HOLD_LIFETIME: Millis = 30_000;
 pub const LASTING_HOLD_LIFETIME: Millis = 8_000;
 pub const LONGEST_LIFETIME: Millis = HOUR;
 
+/// Redis waits this long for a lease to be renewed or returned, and then counts it as used.
+pub(super) const LEASE_LASTS: Millis = 3_000;
+
 /// The retry that is advised when nothing tells how long to wait: holds are in the way, or Redis is down.
 pub const SHORT_RETRY: Millis = 1_000;
 
@@ -42,6 +45,8 @@ pub enum Operation {
     Post = 8,
     /// Gives the store a copy of what the database has.
     Align = 9,
+    /// Takes, renews or returns a lease.
+    Lease = 10,
 }
 
 impl Operation {
@@ -191,7 +196,7 @@ impl CounterUpdate {
     /// Whether [`Operation::Decide`] charged or held it.
     pub fn is_charged(&self, standing: &Standing, request_passed: bool) -> bool {
         match standing.refusal {
-            Some(Refusal::Unavailable | Refusal::Unknown) => false,
+            Some(Refusal::Unavailable | Refusal::Unknown | Refusal::Leased) => false,
             refusal => self.is_forced() || (request_passed && refusal.is_none() && !self.is_look()),
         }
     }
@@ -255,7 +260,7 @@ pub(super) struct CounterEffect {
     pub paid_by_overage: u64,
     pub credits: u64,
     pub debt: Option<u64>,
-    /// By all requests.
+    /// By all requests and leases.
     pub held: u64,
     /// What earlier updates of the request want of the same counter.
     pub ahead: u64,
@@ -310,7 +315,7 @@ impl CounterEffect {
         }
         let wait = match refusal {
             Some(Refusal::TooLarge) => 0,
-            Some(Refusal::Held | Refusal::Unavailable) => SHORT_RETRY,
+            Some(Refusal::Held | Refusal::Leased | Refusal::Unavailable) => SHORT_RETRY,
             Some(Refusal::Spent) if wait == 0 => SHORT_RETRY,
             _ => wait.max(banned_for),
         };
@@ -328,6 +333,7 @@ impl CounterEffect {
             paid_by_credits,
             credits_expire,
             paid_by_overage,
+            leased: 0,
             source: Source::Store,
         }
     }

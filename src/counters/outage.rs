@@ -16,6 +16,7 @@ use tokio::task::spawn_local;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::backlog::{OutageBacklog, OwedCount, TakenUsage};
+use super::leases::Leases;
 use super::memory::{MemoryStore, Scope};
 use super::operation::{CounterUpdate, HoldId, Operation, SHORT_RETRY, Subset, refusal_only, refused};
 use super::redis::{FailureCause, ScriptClient, ScriptFailure, Servers, Urgency};
@@ -78,6 +79,7 @@ fn plan(operation: Operation, error: ScriptFailure, on_failure: OnFailure) -> Pl
 pub(super) struct RedisStore {
     pub servers: Arc<Servers>,
     pub refusals: RefusalCache,
+    pub leases: Leases,
     /// Counts this gateway's share. Its counters outlive an outage, so a second outage grants no second share.
     pub memory: Arc<MemoryStore>,
     pub gateways: AtomicU32,
@@ -91,6 +93,7 @@ impl RedisStore {
         Self {
             servers: Arc::new(servers),
             refusals: RefusalCache::new(settings.max_keys),
+            leases: Leases::default(),
             memory,
             gateways: settings.gateways.into(),
             on_failure: settings.on_failure,

@@ -10,7 +10,7 @@ use quick_cache::sync::Cache;
 
 use super::CounterUpdate;
 use crate::policy::algorithm::Millis;
-use crate::policy::{RecordId, Refusal, Standing, Standings};
+use crate::policy::{Few, RecordId, Refusal, Standing, Standings};
 
 /// Under a second, so that a reset or a raised limit is felt everywhere within one.
 const REPEAT_FOR: Duration = Duration::from_millis(900);
@@ -75,12 +75,11 @@ impl RefusalCache {
         Self { known: Cache::new(max_keys.min(MOST_REMEMBERED)), hasher: RandomState::default() }
     }
 
-    /// The standings of a request that need not be put to Redis.
-    pub fn repeat(&self, updates: &[CounterUpdate], now: Instant) -> Option<Standings> {
+    /// Fills the empty `standings` if the request need not be put to Redis, and tells whether it did.
+    pub fn repeat(&self, updates: &[CounterUpdate], now: Instant, standings: &mut Few<Option<Standing>>) -> bool {
         if !updates.iter().all(can_repeat) {
-            return None;
+            return false;
         }
-        let mut flooded = None;
         for (index, update) in updates.iter().enumerate().filter(|(_, update)| !update.tier.terms.shadow) {
             let Some(known) = self.known.get(&update.counter()) else { continue };
             let is_same = known.has_limit_of(update) && known.update.need() == update.need();
@@ -88,13 +87,16 @@ impl RefusalCache {
                 continue;
             }
             if known.request == self.fingerprint(updates) {
-                return Some(known.request_outcomes.iter().map(|standing| known.aged((*standing)?, now)).collect());
+                standings.clear();
+                standings.extend(known.request_outcomes.iter().map(|standing| known.aged((*standing)?, now)));
+                break;
             }
             if known.streak >= FLOOD && known.holds_alone() {
-                flooded.get_or_insert_with(|| vec![None; updates.len()])[index] = known.aged(known.standing, now);
+                standings.resize(updates.len(), None);
+                standings[index] = known.aged(known.standing, now);
             }
         }
-        flooded
+        !standings.is_empty()
     }
 
     /// A refusal or ban that Redis gave before it went down, and that has not ended.
@@ -112,7 +114,7 @@ impl RefusalCache {
         let mut whole = None;
         for (update, standing) in updates.iter().zip(standings).filter(|(update, _)| can_repeat(update)) {
             let Some(standing @ Standing { refusal: Some(refusal @ (Refusal::Spent | Refusal::Banned)), .. }) =
-                *standing
+                standing.filter(|_| !update.tier.terms.is_local)
             else {
                 self.forget(update);
                 continue;

@@ -7,14 +7,14 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 use tokio::time::Instant;
 
-use super::attempt::Attempt;
+use super::attempt::{Attempt, spend};
 use super::bookkeeping::{Bookkeeping, ChangeError, Clerk};
 use super::memory::{MemoryStore, Scope};
 use super::operation::{CounterUpdate, CounterUpdates, HoldId, Operation, refusal_only};
 use super::redis::{ScriptFailure, Unavailable, Urgency};
 use super::store::Store;
 use crate::policy::algorithm::Millis;
-use crate::policy::{OnFailure, Refusal, Standings};
+use crate::policy::{Few, OnFailure, Refusal, Standing, Standings};
 
 pub struct Session {
     memory: Arc<MemoryStore>,
@@ -26,16 +26,52 @@ impl Session {
         Self { memory: store.memory.clone(), clerk: Clerk::new(store.books.clone()) }
     }
 
-    /// Charges and holds all updates or none. If Redis has not answered by the deadline, `on_failure` decides, and Redis
-    /// stays in use for other requests.
-    pub async fn decide(&self, hold: HoldId, updates: &[CounterUpdate], deadline: Option<Instant>) -> Standings {
-        let stamped = self.books().stamped(updates);
+    /// Charges and holds all updates or none, if that takes no waiting. Fills the empty `standings`, and tells whether it did.
+    pub fn decide_at_once(
+        &self,
+        hold: HoldId,
+        updates: &mut [CounterUpdate],
+        standings: &mut Few<Option<Standing>>,
+    ) -> bool {
+        self.books().stamp_all(updates);
+        let Some(store) = self.books().redis.as_ref().filter(|_| !updates.iter().all(|it| it.tier.terms.is_local))
+        else {
+            return self.clerk.decide_in_memory(hold, updates, standings);
+        };
+        let now = Instant::now();
+        if store.refusals.repeat(updates, now.into_std(), standings) {
+            return true;
+        }
+        let draw = store.leases.draw(updates, now);
+        if draw.len() == updates.len() {
+            spend(&self.clerk, updates, draw, true, |_, standing| standings.push(Some(standing)));
+        }
+        !standings.is_empty()
+    }
+
+    /// For the updates that [`Self::decide_at_once`] has left. If Redis has not answered by the deadline, `on_failure`
+    /// decides, and Redis stays in use for other requests.
+    pub async fn decide_in_store(
+        &self,
+        hold: HoldId,
+        updates: &[CounterUpdate],
+        deadline: Option<Instant>,
+    ) -> Standings {
         let standings = match Attempt::new(&self.clerk, hold, deadline) {
-            Some(attempt) => attempt.decide(&stamped).await,
-            None => self.in_memory(Operation::Decide, hold, stamped).await,
+            Some(attempt) => attempt.decide(updates).await,
+            None => self.in_memory(Operation::Decide, hold, updates.to_vec().into()).await,
         };
         self.books().notice_credits(updates, &standings);
         standings
+    }
+
+    /// Decides in one way or the other.
+    pub async fn decide(&self, hold: HoldId, updates: &[CounterUpdate], deadline: Option<Instant>) -> Standings {
+        let (mut updates, mut standings) = (updates.to_vec(), Few::new());
+        match self.decide_at_once(hold, &mut updates, &mut standings) {
+            true => standings.into_vec(),
+            false => self.decide_in_store(hold, &updates, deadline).await,
+        }
     }
 
     pub async fn settle(&self, hold: HoldId, updates: &[CounterUpdate]) -> Standings {
@@ -65,7 +101,9 @@ impl Session {
             return;
         };
         let mut updates = self.books().stamped(updates).into_owned();
-        updates.retain(|update| !update.is_permit() && store.on_failure(update) == OnFailure::Local);
+        updates.retain(|update| {
+            !update.is_permit() && !update.tier.terms.is_local && store.on_failure(update) == OnFailure::Local
+        });
         updates.retain(|update| self.memory.is_holding(hold, update) || !store.servers.is_up_for(update));
         attempt.prepare_shares(&updates).await;
         self.memory.apply(Operation::Settle, hold, &updates, store.share(), self.now());
@@ -99,7 +137,7 @@ impl Session {
         let is_local = |update: &&CounterUpdate| self.memory.is_holding(hold, update);
         let local: CounterUpdates = updates.iter().filter(is_local).cloned().collect();
         self.memory.apply(Operation::Renew, hold, &local, store.share(), self.now());
-        let in_redis = updates.iter().filter(|update| update.is_permit() || !is_local(update));
+        let in_redis = updates.iter().filter(|it| (it.is_permit() || !is_local(it)) && !it.tier.terms.is_local);
         let renew = |update| clients.script.call(Urgency::Background, Operation::Renew, hold, slice::from_ref(update));
         join_all(in_redis.map(renew)).await;
     }
@@ -122,15 +160,19 @@ impl Session {
     }
 
     #[cfg(test)]
-    pub async fn peek(&self, update: &CounterUpdate) -> Result<crate::policy::Standing, Unavailable> {
+    pub async fn peek(&self, update: &CounterUpdate) -> Result<Standing, Unavailable> {
         self.apply(Operation::Peek, HoldId::default(), slice::from_ref(update)).await?[0].ok_or(Unavailable)
     }
 
     /// Forgets a client's usage and bans under one rule.
     pub async fn clear(&self, updates: &[CounterUpdate]) -> Result<(), ChangeError> {
+        let redis = self.books().redis.as_ref().zip(self.clerk.redis.as_ref());
+        if let Some((store, _)) = redis {
+            updates.iter().for_each(|update| store.leases.end(update, Instant::now()));
+        }
         self.clerk.clear(updates).await?;
         for update in updates {
-            if let Some((store, clients)) = self.books().redis.as_ref().zip(self.clerk.redis.as_ref()) {
+            if let Some((store, clients)) = redis.filter(|_| !update.tier.terms.is_local) {
                 clients.commands.clear(update).await?;
                 store.refusals.forget(update);
                 store.backlog.take_usage_of(update);

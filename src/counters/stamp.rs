@@ -65,11 +65,27 @@ impl std::ops::Add for Heard {
 pub enum Detail {
     Posting(Posting),
     Copy(FolioCopy),
+    Lease(LeaseRequest),
     /// Makes a settlement happen once. Repeating it with the same token tells what it paid.
     Claim {
         token: u64,
         life: Millis,
     },
+}
+
+/// What a gateway says of its lease. Saying it twice does no harm.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LeaseRequest {
+    pub id: u64,
+    /// Otherwise a lease that the store has lost, as in a reset, stays lost.
+    pub is_new: bool,
+    /// Since it was taken.
+    pub spent: u64,
+    /// What stays set aside even if nothing is granted.
+    pub keep: u64,
+    /// It asks for `want` in all, and has no use for less than `least`. It returns the lease by wanting 0.
+    pub least: u64,
+    pub want: u64,
 }
 
 /// The truth about a slip. The default tells nothing, and only keeps its mark fresh.

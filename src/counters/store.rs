@@ -37,6 +37,8 @@ pub struct StoreStats {
     pub calls_failed: u64,
     /// Requests that were decided, wholly or partly, without Redis.
     pub fallbacks: u64,
+    /// Counters on which this gateway has a lease, or wants one.
+    pub leases: u64,
     pub local_keys: u64,
     pub local_evictions: u64,
     pub is_database_down: bool,
@@ -76,6 +78,7 @@ impl Store {
             }
         });
         if let Some(redis) = self.redis.clone() {
+            tokio::task::spawn_local(redis.clone().keep_leases(Clerk::new(self.books.clone())));
             Self::watch(redis).await;
         }
         if self.books.is_kept() {
@@ -88,7 +91,11 @@ impl Store {
 
     /// Books or saves all that was charged, and else says what is lost. Call it once no more requests are served.
     pub async fn stop(&self) -> Result<(), String> {
-        Clerk::new(self.books.clone()).close_books().await
+        let clerk = Clerk::new(self.books.clone());
+        if let Some(redis) = &self.redis {
+            redis.return_leases(&clerk).await;
+        }
+        clerk.close_books().await
     }
 
     /// Names whom to tell of amounts that no receipt had. Call it once, before the start.
@@ -138,7 +145,7 @@ impl Store {
             unbooked: self.books.unbooked(),
             ..StoreStats::default()
         };
-        let Some(RedisStore { servers, fallbacks, gateways, .. }) = self.redis.as_deref() else { return local };
+        let Some(RedisStore { servers, fallbacks, gateways, leases, .. }) = self.redis.as_deref() else { return local };
         StoreStats {
             up: servers.is_up(),
             redis: Some(servers.url.to_string()),
@@ -147,6 +154,7 @@ impl Store {
             calls_ok: servers.calls_ok.load(Relaxed),
             calls_failed: servers.calls_failed.load(Relaxed),
             fallbacks: fallbacks.load(Relaxed),
+            leases: leases.len() as u64,
             ..local
         }
     }

@@ -109,7 +109,7 @@ fn assess_one(rules: &RuleSet, ask: &DescriptorAsk, identity: &Identity, options
     let mut assessment = options.assess(rules, &Facts::of_descriptor(&ask.descriptor, identity));
     if let Some(limit) = ask.limit.filter(|_| assessment.denial.is_none() && rules.knows_domain(ask.descriptor.domain))
     {
-        let mut charges = vec![under_callers_limit(&ask.descriptor, limit, &assessment.charges)];
+        let mut charges = Charges::from_iter([under_callers_limit(&ask.descriptor, limit, &assessment.charges)]);
         options.apply(&mut charges);
         assessment = charges.into();
     }

@@ -84,7 +84,7 @@ impl<'a> Inspection<'a> {
             let call = if kind.is_some() { TokenUse::Unmeterable } else { call };
             facts.body = Some(Box::new(BodyFacts { model: model.map(Box::from), call, ..BodyFacts::default() }));
         }
-        let limits = Limits { each: settings.max_body, total: settings.max_body_memory };
+        let limits = Limits::of(settings);
         (needs.is_any() || must_be_empty).then(|| {
             Box::new(Self {
                 needs,

@@ -155,7 +155,7 @@ impl<'a> Passage<'a> {
     }
 
     pub fn body_limits(&self) -> Limits {
-        Limits { each: self.settings.max_body, total: self.settings.max_body_memory }
+        Limits::of(self.settings)
     }
 
     /// The status that the client gets. For a request that passes and is not forwarded, 200.
@@ -313,7 +313,8 @@ impl<'a> Passage<'a> {
         excuse(self.body_memory.grow(copied, inspection.limits), inspection.is_enforced()).map(drop)
     }
 
-    pub(super) fn assess(&mut self, habits: Option<&Habits>) -> Assessment {
+    /// Gives the verdict its charges.
+    pub(super) fn assess(&mut self, habits: Option<&Habits>) {
         self.labels = self.usage_labels();
         self.facts.body.iter_mut().for_each(|body| body.has_stated_cost = self.options.cost.is_some());
         let mut assessment;
@@ -332,18 +333,19 @@ impl<'a> Passage<'a> {
             let note = (!assessment.charges.is_empty()).then(|| Label::note(&self.labels));
             assessment.charges.iter_mut().for_each(|charge| charge.note.clone_from(&note));
         }
-        assessment
+        self.verdict = assessment.into();
     }
 
     /// Fails if the verdict is a denial.
-    pub(super) fn take_verdict(&mut self, verdict: Verdict) -> Result<(), Stop> {
-        (self.verdict, self.decided) = (verdict, Some(Instant::now()));
+    pub(super) fn conclude(&mut self) -> Result<(), Stop> {
+        self.decided = Some(Instant::now());
         if self.verdict.passes() { Ok(()) } else { Err(Stop::Denied) }
     }
 
     /// For a request that the rules never get to see.
     pub(super) fn deny(&mut self, denial: Denial) -> Result<(), Stop> {
         self.labels = self.usage_labels();
-        self.take_verdict(denial.into())
+        self.verdict = Assessment::from(denial).into();
+        self.conclude()
     }
 }

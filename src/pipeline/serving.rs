@@ -27,7 +27,6 @@ use crate::models::Habits;
 use crate::policy::algorithm::Millis;
 use crate::policy::pricing::Usage;
 use crate::policy::request::Facts;
-use crate::policy::rules::Assessment;
 use crate::telemetry::SpanContext;
 
 /// What one request is served with: its worker, and the snapshot that was live when it came.
@@ -159,8 +158,8 @@ impl Environment for Serving {
         Some(&self.worker.gateway.habits)
     }
 
-    fn judge(&self, assessment: Assessment, deadline: Option<Instant>) -> impl Future<Output = Verdict> {
-        self.worker.limiter.decide(assessment, deadline)
+    fn judge(&self, verdict: &mut Verdict, deadline: Option<Instant>) -> impl Future<Output = ()> {
+        self.worker.limiter.judge(verdict, deadline)
     }
 
     fn still_wanted(&self) -> Result<(), Stop> {

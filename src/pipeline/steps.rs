@@ -14,7 +14,7 @@ use crate::counters::limiter::{ResponseStatus, Verdict};
 use crate::models::Habits;
 use crate::policy::algorithm::Millis;
 use crate::policy::request::Facts;
-use crate::policy::rules::{Assessment, Denial};
+use crate::policy::rules::Denial;
 
 /// Takes a request through its steps, has its door answer it, and makes its receipt.
 ///
@@ -62,8 +62,9 @@ pub async fn run<D: Door>(environment: &impl Environment, door: &mut D, passage:
         }
 
         // Judge.
-        let assessment = passage.assess(environment.habits());
-        let judged = passage.take_verdict(environment.judge(assessment, passage.options.deadline).await);
+        passage.assess(environment.habits());
+        environment.judge(&mut passage.verdict, passage.options.deadline).await;
+        let judged = passage.conclude();
         environment.still_wanted()?;
         judged?;
 
@@ -122,7 +123,8 @@ pub trait Environment {
         None
     }
 
-    async fn judge(&self, assessment: Assessment, deadline: Option<Instant>) -> Verdict;
+    /// Puts the verdict's charges to their counters.
+    async fn judge(&self, verdict: &mut Verdict, deadline: Option<Instant>);
 
     /// Fails if the client has left.
     fn still_wanted(&self) -> Result<(), Stop> {

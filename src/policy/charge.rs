@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use smallvec::SmallVec;
+
 use super::{ClientId, Tier};
 use crate::policy::algorithm::{Algorithm, Millis};
 use crate::policy::pricing::{Pricing, TokenPricing, Unit};
@@ -33,7 +35,10 @@ pub struct Charge {
 }
 
 /// A request's charges. Those that reach the same counter add up, in order.
-pub type Charges = Vec<Charge>;
+pub type Charges = Few<Charge>;
+
+/// One for each rule that limits a request. Up to four need no allocation.
+pub type Few<T> = SmallVec<[T; 4]>;
 
 /// How a cost is applied. The numbers are those of `redis/script/update.lua`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -125,6 +130,8 @@ pub enum Refusal {
     Unavailable,
     /// The store lacks its copy of the books, and has done nothing. No request gets this far.
     Unknown,
+    /// It would fit, were it not for leases. The store has done nothing, and no request gets this far either.
+    Leased,
 }
 
 /// Who has counted a charge, and so whether it is certain how it was paid.
@@ -157,12 +164,12 @@ pub struct Standing {
     pub capacity: u64,
     /// Usage and holds. Debts, overage and lowered limits take it past the capacity.
     pub used: u64,
-    /// The part of `used` that requests in flight hold.
+    /// The part of `used` that requests in flight hold, or that is leased.
     pub held: u64,
     /// The least wait until nothing is used, or until an unused fixed window ends.
     pub reset: Millis,
     /// On a refusal, the least wait until the charge would pass. On a pass, its turn in a leaky bucket.
-    /// On a peek, the rest of the ban.
+    /// On a peek, the rest of the ban. On a lease, how long it lasts.
     pub wait: Millis,
     /// What is left of the client's credits. Under a limit that is not lasting, they are read only on a peek or when the
     /// limit has no room.
@@ -176,6 +183,8 @@ pub struct Standing {
     /// When the last of the credits that paid would have expired.
     pub credits_expire: Millis,
     pub paid_by_overage: u64,
+    /// What the store has set aside for the gateway that asked for a lease.
+    pub leased: u64,
     pub source: Source,
 }
 

@@ -60,6 +60,8 @@ pub struct Terms {
     pub shadow: bool,
     /// Replaces the store's setting.
     pub on_failure: Option<OnFailure>,
+    /// `scope: gateway`. Each gateway counts in its own memory, even with Redis.
+    pub is_local: bool,
 }
 
 /// An allowance with its terms and the names of its records. Built when rules load.

@@ -6,16 +6,17 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use prometheus::core::Collector;
-use prometheus::{Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, Opts, Registry, TextEncoder};
+use prometheus::{IntCounter, IntCounterVec, IntGauge, Opts, Registry, TextEncoder};
 use rustix::param::{clock_ticks_per_second, page_size};
 use rustix::process::{Resource, getrlimit};
 
+use super::per_worker::{Counts, Durations};
 use super::series::fixed;
 use super::{Decision, RuleDecision, Series};
 use crate::counters::StoreStats;
 
-const DECISION_BUCKETS: [f64; 12] =
-    [0.000_01, 0.000_05, 0.000_1, 0.000_25, 0.000_5, 0.001, 0.002_5, 0.005, 0.01, 0.05, 0.25, 1.];
+/// In microseconds.
+const DECISION_BUCKETS: [u64; 12] = [10, 50, 100, 250, 500, 1_000, 2_500, 5_000, 10_000, 50_000, 250_000, 1_000_000];
 
 /// A static, since diagnostics are written before there are any [`Metrics`].
 pub(super) static DIAGNOSTICS_DROPPED: LazyLock<IntCounter> = LazyLock::new(|| {
@@ -29,8 +30,8 @@ pub struct Metrics {
     pub queued_requests: IntGauge,
     pub(super) access_log_dropped: IntCounter,
     registry: Registry,
-    requests: [IntCounter; Decision::ALL.len()],
-    decision_duration: Histogram,
+    requests: Counts<{ Decision::ALL.len() }>,
+    decision_duration: Durations,
     reloads_ok: IntCounter,
     reloads_failed: IntCounter,
     last_reload_successful: IntGauge,
@@ -40,15 +41,11 @@ impl Metrics {
     pub fn new() -> Self {
         let registry = Registry::new();
         let gauge = |name, help| registered(&registry, IntGauge::new(name, help));
-        let counters = |name, help, label| registered(&registry, IntCounterVec::new(Opts::new(name, help), &[label]));
-
-        let requests = counters("penstock_requests_total", "Requests, by what the gateway did with them.", "decision");
-        let reloads = counters("penstock_reloads_total", "Reloads of the configuration and the rules.", "result");
+        let reloads = Opts::new("penstock_reloads_total", "Reloads of the configuration and the rules.");
+        let reloads = registered(&registry, IntCounterVec::new(reloads, &["result"]));
         let last_reload_successful =
             gauge("penstock_last_reload_successful", "0 while the files on disk have an error and are not live.");
         last_reload_successful.set(1);
-        let decision_duration =
-            HistogramOpts::new("penstock_decision_duration_seconds", "Time taken to allow or refuse a request.");
         let dropped = IntCounter::new("penstock_access_log_dropped_total", "Access log lines that were not written.");
 
         registered(&registry, Ok(DIAGNOSTICS_DROPPED.clone()));
@@ -60,11 +57,8 @@ impl Metrics {
             connections: gauge("penstock_connections", "Open client connections."),
             queued_requests: gauge("penstock_queued_requests", "Requests waiting for their turn in a leaky bucket."),
             access_log_dropped: registered(&registry, dropped),
-            requests: Decision::ALL.map(|decision| requests.with_label_values(&[decision.name()])),
-            decision_duration: registered(
-                &registry,
-                Histogram::with_opts(decision_duration.buckets(DECISION_BUCKETS.to_vec())),
-            ),
+            requests: Counts::default(),
+            decision_duration: Durations::new(&DECISION_BUCKETS),
             reloads_ok: reloads.with_label_values(&["ok"]),
             reloads_failed: reloads.with_label_values(&["error"]),
             last_reload_successful,
@@ -79,16 +73,16 @@ impl Metrics {
 
     /// Counts a request. Call it once for each.
     pub fn count(&self, decision: Decision) {
-        self.requests[decision as usize].inc();
+        self.requests.add(decision as usize, 1);
     }
 
     pub fn total(&self, decision: Decision) -> u64 {
-        self.requests[decision as usize].get()
+        self.requests.total(decision as usize)
     }
 
     /// Records how long a verdict took, without the wait in a leaky bucket.
     pub fn decided_in(&self, time: Duration) {
-        self.decision_duration.observe(time.as_secs_f64());
+        self.decision_duration.observe(time);
     }
 
     /// How many reloads have succeeded.
@@ -103,9 +97,10 @@ impl Metrics {
 
     /// The text that Prometheus scrapes. `upstreams` has what else is known of them for this scrape.
     pub fn render(&self, series: &Series, upstreams: Registry, store: &StoreStats) -> prometheus::Result<String> {
-        series.upstreams().iter().try_for_each(|upstream| upstream.register(&upstreams))?;
         let mut text =
             Exposition(TextEncoder.encode_to_string(&[self.registry.gather(), upstreams.gather()].concat())?);
+        text.requests(self);
+        text.upstreams(series);
         text.rules(series);
         text.store(store);
         if let Some(process) = ProcessStats::read() {
@@ -131,6 +126,44 @@ fn registered<M: Collector + Clone + 'static>(registry: &Registry, metric: prome
 struct Exposition(String);
 
 impl Exposition {
+    fn requests(&mut self, metrics: &Metrics) {
+        let name = "penstock_requests_total";
+        self.family(name, "counter", "Requests, by what the gateway did with them.");
+        for decision in Decision::ALL {
+            self.sample(name, format_args!(r#"{{decision="{}"}}"#, decision.name()), metrics.total(decision));
+        }
+        let name = "penstock_decision_duration_seconds";
+        self.family(name, "histogram", "Time taken to allow or refuse a request.");
+        self.histogram(name, "", &metrics.decision_duration);
+    }
+
+    fn upstreams(&mut self, series: &Series) {
+        let name = "penstock_upstream_responses_total";
+        self.family(name, "counter", "Responses to forwarded requests, by status.");
+        for upstream in series.upstreams() {
+            for (status, count) in upstream.responses() {
+                self.sample(name, format_args!(r#"{{code="{status}",upstream="{}"}}"#, upstream.name), count);
+            }
+        }
+        let name = "penstock_upstream_duration_seconds";
+        self.family(name, "histogram", "Time from forwarding a request to the head of its response.");
+        for upstream in series.upstreams() {
+            self.histogram(name, &format!(r#"upstream="{}""#, upstream.name), &upstream.duration);
+        }
+    }
+
+    fn histogram(&mut self, name: &str, label: &str, durations: &Durations) {
+        let (labels, comma) = if label.is_empty() { (String::new(), "") } else { (format!("{{{label}}}"), ",") };
+        let mut all = 0;
+        for (bound, count) in durations.buckets() {
+            let bound = bound.map_or("+Inf".to_owned(), |seconds| seconds.to_string());
+            self.sample(name, format_args!(r#"_bucket{{{label}{comma}le="{bound}"}}"#), count);
+            all = count;
+        }
+        self.sample(name, format_args!("_sum{labels}"), durations.seconds());
+        self.sample(name, format_args!("_count{labels}"), all);
+    }
+
     fn rules(&mut self, series: &Series) {
         self.single("penstock_rules", "gauge", "Live rules.", series.rules().len() as u64);
         let name = "penstock_rule_decisions_total";
@@ -155,6 +188,7 @@ impl Exposition {
         self.sample(calls, r#"{result="error"}"#, store.calls_failed);
         self.sample(calls, r#"{result="ok"}"#, store.calls_ok);
         self.single("penstock_store_fallbacks_total", "counter", "Requests decided without Redis.", store.fallbacks);
+        self.single("penstock_leases", "gauge", "Busy counters that this gateway leases a part of.", store.leases);
         self.single("penstock_local_keys", "gauge", "Counters held in this process.", store.local_keys);
         let evictions = store.local_evictions;
         self.single("penstock_local_evictions_total", "counter", "Counters dropped at max_keys.", evictions);

@@ -8,6 +8,7 @@ mod access_log;
 mod decision;
 mod diagnostics;
 mod metrics;
+mod per_worker;
 mod series;
 mod sink;
 mod terminal;

@@ -1,16 +1,21 @@
 //! The metrics that come and go with rules and upstreams. Requests reach them by index, never by label.
 
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
 use http::StatusCode;
-use prometheus::{Histogram, HistogramOpts, IntCounter, IntCounterVec, Opts, Registry};
 
 use super::RuleDecision;
+use super::per_worker::{Counts, Durations};
 
-const UPSTREAM_BUCKETS: [f64; 14] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1., 2.5, 5., 15., 60.];
+/// In microseconds.
+const UPSTREAM_BUCKETS: [u64; 14] = [
+    1_000, 2_500, 5_000, 10_000, 25_000, 50_000, 100_000, 250_000, 500_000, 1_000_000, 2_500_000, 5_000_000,
+    15_000_000, 60_000_000,
+];
+/// Where a rule's counts have the requests that it found no key in: after its decisions.
+const UNIDENTIFIED: usize = RuleDecision::ALL.len();
 
 /// The series of one snapshot. Only the current snapshot's are scraped, so those of removed rules go by themselves.
 #[derive(Default)]
@@ -43,14 +48,14 @@ impl Series {
     /// Counts a decision of the rule with this index.
     pub fn count(&self, rule: usize, decision: RuleDecision) {
         if let Some(series) = self.rules.get(rule) {
-            series.decisions[decision as usize].fetch_add(1, Ordering::Relaxed);
+            series.counts.add(decision as usize, 1);
         }
     }
 
     /// Counts a request that the rule turned away because its key was missing or ambiguous.
     pub fn count_unidentified(&self, rule: usize) {
         if let Some(series) = self.rules.get(rule) {
-            series.unidentified.fetch_add(1, Ordering::Relaxed);
+            series.counts.add(UNIDENTIFIED, 1);
         }
     }
 }
@@ -65,16 +70,14 @@ fn carry_over<'a, T>(
     names.into_iter().map(|name| old.get(name).map_or_else(|| Arc::new(new(name)), |&kept| kept.clone())).collect()
 }
 
-/// Bare atomics: a `prometheus` counter carries its own description, and 10,000 rules need 60,000 of them.
 pub struct RuleSeries {
     name: Box<str>,
-    decisions: [AtomicU64; RuleDecision::ALL.len()],
-    unidentified: AtomicU64,
+    counts: Counts<{ UNIDENTIFIED + 1 }>,
 }
 
 impl RuleSeries {
     fn new(name: &str) -> Self {
-        Self { name: name.into(), decisions: Default::default(), unidentified: 0.into() }
+        Self { name: name.into(), counts: Counts::default() }
     }
 
     pub fn name(&self) -> &str {
@@ -82,55 +85,41 @@ impl RuleSeries {
     }
 
     pub fn total(&self, decision: RuleDecision) -> u64 {
-        self.decisions[decision as usize].load(Ordering::Relaxed)
+        self.counts.total(decision as usize)
     }
 
     pub fn unidentified(&self) -> u64 {
-        self.unidentified.load(Ordering::Relaxed)
+        self.counts.total(UNIDENTIFIED)
     }
 }
 
 pub struct UpstreamSeries {
-    name: Box<str>,
-    responses: IntCounterVec,
-    /// Indexed by status, which has three digits. A series appears with the first response that has its code.
-    by_status: Box<[OnceLock<IntCounter>]>,
-    duration: Histogram,
+    pub(super) name: Box<str>,
+    /// Indexed by status, which has three digits.
+    by_status: Box<[Counts<1>]>,
+    pub(super) duration: Durations,
 }
 
 impl UpstreamSeries {
     fn new(name: &str) -> Self {
-        let responses = Opts::new("penstock_upstream_responses_total", "Responses to forwarded requests, by status.");
-        let duration = HistogramOpts::new(
-            "penstock_upstream_duration_seconds",
-            "Time from forwarding a request to the head of its response.",
-        );
-        Self {
-            name: name.into(),
-            responses: fixed(IntCounterVec::new(responses.const_label("upstream", name), &["code"])),
-            by_status: (0..1000).map(|_| OnceLock::new()).collect(),
-            duration: fixed(Histogram::with_opts(
-                duration.const_label("upstream", name).buckets(UPSTREAM_BUCKETS.to_vec()),
-            )),
-        }
+        let by_status = (0..1000).map(|_| Counts::default()).collect();
+        Self { name: name.into(), by_status, duration: Durations::new(&UPSTREAM_BUCKETS) }
     }
 
     /// Counts a response head, or the 502 or 504 that the gateway gave in its place.
     pub fn responded(&self, status: StatusCode, after: Duration) {
-        if let Some(counter) = self.by_status.get(usize::from(status.as_u16())) {
-            counter.get_or_init(|| self.responses.with_label_values(&[status.as_str()])).inc();
-        }
-        self.duration.observe(after.as_secs_f64());
+        self.by_status.get(usize::from(status.as_u16())).into_iter().for_each(|counts| counts.add(0, 1));
+        self.duration.observe(after);
+    }
+
+    /// Each status that a response has had, with how many had it.
+    pub(super) fn responses(&self) -> impl Iterator<Item = (usize, u64)> {
+        self.by_status.iter().map(|counts| counts.total(0)).enumerate().filter(|&(_, count)| count > 0)
     }
 
     /// How many responses had a 5xx status.
     pub fn errors(&self) -> u64 {
-        self.by_status[500..600].iter().filter_map(OnceLock::get).map(IntCounter::get).sum()
-    }
-
-    pub(super) fn register(&self, registry: &Registry) -> prometheus::Result<()> {
-        registry.register(Box::new(self.responses.clone()))?;
-        registry.register(Box::new(self.duration.clone()))
+        self.by_status[500..600].iter().map(|counts| counts.total(0)).sum()
     }
 }
 

@@ -5,14 +5,13 @@ use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use http::Request;
 use tokio::time::{Instant, Sleep};
 
 use super::STALL_TIMEOUT;
 use super::failure::UpstreamError;
 use super::upload::{Progress, Stage, Upload};
 
-pub(super) struct ResponseDeadline {
+pub struct ResponseDeadline {
     pub started: Instant,
     /// From the request's end to the response's head.
     pub response: Duration,
@@ -53,8 +52,8 @@ impl ResponseDeadline {
 
 /// How one try on one connection went wrong.
 pub(super) enum AttemptError {
-    /// The connection was gone before any of the request was written.
-    Unsent(Box<Request<Upload>>),
+    /// An HTTP/2 connection was gone before any of the request was written.
+    Unsent(Upload),
     /// An HTTP/2 server has said that it did not process the request.
     Unprocessed,
     Failed(UpstreamError),

@@ -5,15 +5,17 @@ use std::rc::Rc;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use http::Response;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
+use super::attempt::{AttemptError, ResponseDeadline};
 use super::endpoint::Connected;
 use super::http1::{Http1Connection, IdleHttp1};
-use super::http2::Http2Connection;
+use super::http2::{self, Http2Connection};
 use super::server::Server;
-use super::{FdPermit, UpstreamError};
-use crate::config::Protocol;
+use super::{Download, FdPermit, RequestHead, Upload, UpstreamError};
+use crate::config::{Protocol, ServerUrl};
 
 /// A shared connection takes no new request after this long. Its successor looks the server's name up again.
 const LIFETIME: Duration = Duration::from_secs(30);
@@ -22,13 +24,32 @@ const MOST_IDLE_SHARED: usize = 1024;
 const MOST_IDLE_PRIVATE: usize = 8;
 
 pub(super) enum Connection {
-    Http1(Box<Http1Connection>),
+    Http1(Rc<Http1Connection>),
     Http2(Rc<Http2Connection>),
 }
 
 impl Connection {
     pub fn is_http2(&self) -> bool {
         matches!(self, Self::Http2(_))
+    }
+
+    /// The head must have its `Host`.
+    pub async fn send(
+        self,
+        head: &RequestHead<'_>,
+        body: Upload,
+        server: &ServerUrl,
+        deadline: &ResponseDeadline,
+    ) -> Result<Response<Download>, AttemptError> {
+        Ok(match self {
+            Self::Http1(connection) => {
+                connection.send(head, body, deadline).await.map_err(AttemptError::Failed)?.map(Download::over_http1)
+            }
+            Self::Http2(connection) => {
+                let response = Box::pin(connection.send(http2::request(head, body, server), deadline)).await?;
+                response.map(|body| Download::over_http2(body, connection))
+            }
+        })
     }
 }
 
@@ -87,14 +108,14 @@ impl Connections {
         }
         let _turn = turn.filter(|_| !self.declined_http2.get());
 
-        let fd = fd()?;
+        let fd = Some(fd()?);
         let connected = server.endpoint.connect(protocol).await.map_err(UpstreamError::of_connecting)?;
         if protocol == Protocol::Auto {
             self.declined_http2.set(matches!(connected, Connected::Http1(_)));
         }
         let opened = match connected {
             Connected::Http1(transport) => {
-                Http1Connection::open(transport, fd, &self.idle_http1).await.map(Connection::Http1)
+                Ok(Connection::Http1(Http1Connection::new(transport, fd, Rc::downgrade(&self.idle_http1))))
             }
             Connected::Http2(transport) => {
                 let previous = self.http2.borrow().last().cloned();
@@ -110,7 +131,7 @@ impl Connections {
 
     /// Lets go of the connections that are closed or old.
     pub fn sweep(&self, now: Instant) {
-        self.idle_http1.connections.borrow_mut().retain_mut(|it| self.is_young(it.opened, now) && it.is_open());
+        self.idle_http1.connections.borrow_mut().retain(|it| self.is_young(it.opened, now) && it.is_silent());
         self.http2.borrow_mut().retain(|it| self.is_young(it.opened, now) && it.is_open());
     }
 
@@ -122,7 +143,9 @@ impl Connections {
     /// The one used last, which the server is least likely to be closing.
     fn http1(&self, now: Instant) -> Option<Connection> {
         let mut idle = self.idle_http1.connections.borrow_mut();
-        std::iter::from_fn(|| idle.pop()).find(|it| self.is_young(it.opened, now)).map(Connection::Http1)
+        std::iter::from_fn(|| idle.pop())
+            .find(|it| self.is_young(it.opened, now) && it.is_silent())
+            .map(Connection::Http1)
     }
 
     fn http2(&self, now: Instant) -> Option<Connection> {

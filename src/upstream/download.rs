@@ -9,13 +9,11 @@ use std::task::{Context, Poll};
 use bytes::{Bytes, BytesMut};
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 
-use super::Transport;
-use super::http1::Http1Connection;
+use super::http1::Http1Body;
 use super::http2::Http2Connection;
+use super::{Error, Transport};
 
-/// Dropping it returns the connection to the pool, or closes it if the body was cut short.
 pub struct Download {
-    body: Incoming,
     via: Via,
     ahead: Option<Box<ReadAhead>>,
 }
@@ -29,26 +27,21 @@ struct ReadAhead {
 }
 
 enum Via {
-    /// Reading the body is what drives this connection.
-    Http1(Box<Http1Connection>),
-    Http2 {
-        _stream: Rc<Http2Connection>,
-    },
-    /// A task of its own drives the connection.
-    Detached,
+    Http1(Http1Body),
+    Http2 { body: Incoming, _stream: Rc<Http2Connection> },
 }
 
 impl Download {
-    pub(super) fn over_http1(body: Incoming, connection: Option<Box<Http1Connection>>) -> Self {
-        Self { body, via: connection.map_or(Via::Detached, Via::Http1), ahead: None }
+    pub(super) fn over_http1(body: Http1Body) -> Self {
+        Self { via: Via::Http1(body), ahead: None }
     }
 
     pub(super) fn over_http2(body: Incoming, connection: Rc<Http2Connection>) -> Self {
-        Self { body, via: Via::Http2 { _stream: connection }, ahead: None }
+        Self { via: Via::Http2 { body, _stream: connection }, ahead: None }
     }
 
     /// Reads on until it has enough, or the whole body. That is still passed on afterwards.
-    pub async fn read_ahead(&mut self, is_enough: impl Fn(&[u8]) -> bool) -> hyper::Result<()> {
+    pub async fn read_ahead(&mut self, is_enough: impl Fn(&[u8]) -> bool) -> Result<(), Error> {
         while self.ahead.as_ref().is_none_or(|ahead| !ahead.has_ended && !is_enough(&ahead.data)) {
             let frame = poll_fn(|cx| self.poll_upstream(cx)).await.transpose()?;
             let ahead = self.ahead.get_or_insert_default();
@@ -70,28 +63,24 @@ impl Download {
         self.ahead.as_ref().map(|ahead| ahead.data.clone()).unwrap_or_default()
     }
 
-    fn poll_upstream(&mut self, cx: &mut Context<'_>) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
-        let Self { body, via, .. } = self;
-        match via {
-            Via::Http1(connection) => connection.poll_for(cx, |cx| Pin::new(&mut *body).poll_frame(cx)),
-            Via::Http2 { .. } | Via::Detached => Pin::new(body).poll_frame(cx),
+    fn poll_upstream(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
+        match &mut self.via {
+            Via::Http1(body) => Pin::new(body).poll_frame(cx),
+            Via::Http2 { body, .. } => Pin::new(body).poll_frame(cx).map_err(Into::into),
         }
     }
 
     /// After a 101: the connection, what has been read from it, and a guard to keep for as long as it is open.
-    pub fn into_upgraded(mut self) -> Option<(Transport, Bytes, impl Sized + 'static)> {
-        match mem::replace(&mut self.via, Via::Detached) {
-            Via::Http1(connection) => connection.into_upgraded(),
-            Via::Http2 { .. } | Via::Detached => None,
-        }
+    pub fn into_upgraded(self) -> Option<(Transport, Bytes, impl Sized + 'static)> {
+        if let Via::Http1(body) = self.via { body.into_upgraded() } else { None }
     }
 }
 
 impl Body for Download {
     type Data = Bytes;
-    type Error = hyper::Error;
+    type Error = Error;
 
-    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
         let download = self.get_mut();
         match download.ahead.as_deref_mut() {
             Some(ahead) if !ahead.data.is_empty() => Poll::Ready(Some(Ok(Frame::data(mem::take(&mut ahead.data))))),
@@ -101,25 +90,24 @@ impl Body for Download {
     }
 
     fn is_end_stream(&self) -> bool {
-        match self.ahead.as_deref() {
-            Some(ahead) if !ahead.data.is_empty() || ahead.trailers.is_some() => false,
-            Some(ahead) if ahead.has_ended => true,
-            _ => self.body.is_end_stream(),
+        match (self.ahead.as_deref(), &self.via) {
+            (Some(ahead), _) if !ahead.data.is_empty() || ahead.trailers.is_some() => false,
+            (Some(ahead), _) if ahead.has_ended => true,
+            (_, Via::Http1(body)) => body.is_end_stream(),
+            (_, Via::Http2 { body, .. }) => body.is_end_stream(),
         }
     }
 
     fn size_hint(&self) -> SizeHint {
-        match (self.ahead.as_deref(), self.body.size_hint().exact()) {
-            (Some(ahead), Some(rest)) => SizeHint::with_exact(ahead.data.len() as u64 + rest),
-            _ => self.body.size_hint(),
-        }
-    }
-}
-
-impl Drop for Download {
-    fn drop(&mut self) {
-        if let Via::Http1(connection) = mem::replace(&mut self.via, Via::Detached) {
-            connection.release();
+        let rest = match &self.via {
+            Via::Http1(body) => body.size_hint(),
+            Via::Http2 { body, .. } => body.size_hint(),
+        };
+        match (self.ahead.as_deref(), rest.exact()) {
+            // Only a chunked body can carry trailers.
+            (Some(ahead), Some(_)) if ahead.trailers.is_some() => SizeHint::default(),
+            (Some(ahead), Some(rest)) => SizeHint::with_exact(rest.saturating_add(ahead.data.len() as u64)),
+            _ => rest,
         }
     }
 }

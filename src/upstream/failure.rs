@@ -1,6 +1,5 @@
 //! Why a request got no response.
 
-use std::error::Error as _;
 use std::io;
 
 use http::StatusCode;
@@ -43,9 +42,7 @@ impl UpstreamError {
     }
 
     /// In TLS 1.3 a server rejects our certificate, or the lack of one, only after our side of the handshake is over.
-    pub(super) fn of_closing(error: &hyper::Error) -> Self {
-        let cause =
-            error.source().and_then(|it| it.downcast_ref().or_else(|| it.downcast_ref::<h2::Error>()?.get_io()));
+    pub(super) fn of_closing(cause: Option<&io::Error>) -> Self {
         match cause.filter(|cause| cause.kind() == io::ErrorKind::InvalidData) {
             Some(tls_error) => Self::Unreachable(tls_error.to_string().into()),
             None => Self::Closed,

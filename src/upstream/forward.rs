@@ -1,21 +1,17 @@
 //! Gets a request to one server, over as many connections as can do no harm.
 
-use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::header::{CONNECTION, HOST, TE, TRANSFER_ENCODING, UPGRADE};
-use http::uri::{Authority, PathAndQuery, Scheme};
-use http::{HeaderValue, Request, Response, Uri, Version};
-use hyper::body::Body;
+use http::Response;
+use http::header::{HOST, UPGRADE};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::attempt::{AttemptError, ResponseDeadline};
-use super::connections::Connection;
 use super::private::signs_in_connection;
 use super::server::Server;
-use super::{Download, FdPermit, Pool, PrivateConnections, Upload, Upstream, UpstreamError, prefix};
-use crate::config::{HostHeader, Protocol, ServerUrl, UpstreamSettings};
+use super::{Download, FdPermit, Pool, PrivateConnections, RequestHead, Upload, Upstream, UpstreamError, prefix};
+use crate::config::{HostHeader, Protocol, UpstreamSettings};
 use crate::telemetry::Throttle;
 
 /// How often a request that a server says it has not processed is sent again.
@@ -23,10 +19,9 @@ const MOST_RESENDS: u32 = 16;
 /// The first time there is no pause, and each further one is this much longer.
 const RESEND_PAUSE: Duration = Duration::from_millis(5);
 
-/// A request that can be sent again.
 pub struct Outgoing<'a> {
-    /// Writes the head, for each attempt anew. Its target is in origin form, and its headers are cleaned.
-    pub head: &'a dyn Fn() -> Request<()>,
+    /// It has been through [`Server::address`].
+    pub head: &'a RequestHead<'a>,
     pub body: Upload,
     /// The client's own connections, if it has signed in to a server.
     pub private: &'a PrivateConnections,
@@ -54,26 +49,15 @@ impl Pool {
         outgoing: Outgoing<'_>,
         now: Instant,
     ) -> Result<Response<Download>, SendError> {
-        let (settings, Outgoing { head, body, private, mut reserved }) = (&upstream.settings, outgoing);
-        let with_head = |body| {
-            let mut request = head().map(|()| body);
-            if !settings.strip_prefix.is_empty() {
-                prefix::strip(request.uri_mut(), &settings.strip_prefix)?;
-            }
-            if !server.settings.path.is_empty() {
-                prefix::prepend(request.uri_mut(), &server.settings.path, settings.model_api.is_some())?;
-            }
-            Ok::<_, UpstreamError>(request)
-        };
-        let mut request = with_head(body)?;
-        let is_private = private.server_in(upstream).is_some() || signs_in_connection(request.headers());
+        let (settings, Outgoing { head, mut body, private, mut reserved }) = (&upstream.settings, outgoing);
+        let is_private = private.server_in(upstream).is_some() || signs_in_connection(head);
         let protocol = match settings.protocol {
-            _ if request.headers().contains_key(UPGRADE) => Protocol::Http1,
+            _ if head.first(&UPGRADE).is_some() => Protocol::Http1,
             // Servers sign in only HTTP/1.1 connections.
             Protocol::Auto if is_private => Protocol::Http1,
             configured => configured,
         };
-        let upload = request.body().progress();
+        let upload = body.progress();
         let mut deadline = ResponseDeadline { started: now, response: settings.timeouts.response, upload };
         let (mut may_reuse, mut resends) = (true, 0);
         let connections = if is_private { private.to(server) } else { self.connections_to(server) };
@@ -90,31 +74,28 @@ impl Pool {
                     match connected.unwrap_or(Err(UpstreamError::ConnectTimeout)) {
                         Ok(connected) => connected,
                         Err(failure) => {
-                            return Err(SendError {
-                                failure: reported(failure, server),
-                                unsent: Some(request.into_body()),
-                            });
+                            return Err(SendError { failure: reported(failure, server), unsent: Some(body) });
                         }
                     }
                 }
             };
             reserved = None;
 
-            let is_repeatable = !is_new && deadline.upload.is_none() && request.method().is_idempotent();
-            let rewind = (is_repeatable || connection.is_http2()).then(|| request.body().record());
-            let again = || with_head(rewind?.into_upload()?).ok();
-            request = match attempt(connection, request, server, settings, &deadline).await {
+            let is_repeatable = !is_new && deadline.upload.is_none() && head.method.is_idempotent();
+            let rewind = (is_repeatable || connection.is_http2()).then(|| body.record());
+            let again = || rewind?.into_upload();
+            body = match connection.send(head, body, &server.endpoint.url, &deadline).await {
                 Ok(response) => return Ok(response),
-                Err(AttemptError::Unsent(request)) if is_new => {
-                    return Err(SendError { failure: UpstreamError::Closed, unsent: Some(request.into_body()) });
+                Err(AttemptError::Unsent(body)) if is_new => {
+                    return Err(SendError { failure: UpstreamError::Closed, unsent: Some(body) });
                 }
-                Err(AttemptError::Unsent(request)) => *request,
+                Err(AttemptError::Unsent(body)) => body,
                 Err(AttemptError::Unprocessed) => {
-                    let request = again().filter(|_| resends < MOST_RESENDS);
-                    let request = request.ok_or_else(|| logged(UpstreamError::Unprocessed, server))?;
+                    let body = again().filter(|_| resends < MOST_RESENDS);
+                    let body = body.ok_or_else(|| logged(UpstreamError::Unprocessed, server))?;
                     Box::pin(sleep(RESEND_PAUSE * resends)).await;
                     resends += 1;
-                    request
+                    body
                 }
                 // The server closed an idle connection just as we reused it. Its other ones may be going too.
                 Err(AttemptError::Failed(UpstreamError::Closed)) if is_repeatable && may_reuse => {
@@ -127,24 +108,19 @@ impl Pool {
     }
 }
 
-async fn attempt(
-    connection: Connection,
-    mut request: Request<Upload>,
-    server: &Server,
-    settings: &UpstreamSettings,
-    deadline: &ResponseDeadline,
-) -> Result<Response<Download>, AttemptError> {
-    match connection {
-        Connection::Http1(connection) => {
-            address_for_http1(&mut request, &server.endpoint.url, settings.host_header);
-            let (response, connection) = connection.send(request, deadline).await?;
-            Ok(response.map(|body| Download::over_http1(body, connection)))
+impl Server {
+    /// Gives a head the path and the `Host` under which this server expects it.
+    pub fn address(&self, head: &mut RequestHead, upstream: &UpstreamSettings) -> Result<(), UpstreamError> {
+        if !upstream.strip_prefix.is_empty() {
+            prefix::strip(head.target.to_mut(), &upstream.strip_prefix)?;
         }
-        Connection::Http2(connection) => {
-            address_for_http2(&mut request, &server.endpoint.url, settings.host_header);
-            let response = Box::pin(connection.send(request, deadline)).await?;
-            Ok(response.map(|body| Download::over_http2(body, connection)))
+        if !self.settings.path.is_empty() {
+            prefix::prepend(head.target.to_mut(), &self.settings.path, upstream.model_api.is_some())?;
         }
+        if upstream.host_header == HostHeader::Server || head.first(&HOST).is_none() {
+            head.set(HOST, self.endpoint.host.clone());
+        }
+        Ok(())
     }
 }
 
@@ -180,45 +156,4 @@ fn logged(failure: UpstreamError, server: &Server) -> UpstreamError {
         tracing::warn!(server = %server.settings.name, cause = %failure, suppressed, "cannot forward a request");
     }
     failure
-}
-
-pub(super) fn address_for_http1(request: &mut Request<Upload>, server: &ServerUrl, host_header: HostHeader) {
-    *request.version_mut() = Version::HTTP_11;
-    if host_header == HostHeader::Server || !request.headers().contains_key(HOST) {
-        if let Ok(host) = HeaderValue::from_str(authority(request, server, host_header).as_str()) {
-            request.headers_mut().insert(HOST, host);
-        }
-        *request.uri_mut() = path(request).into();
-    }
-    // Left to itself, hyper would drop a body of unknown length from a GET.
-    if request.body().size_hint().exact().is_none() {
-        request.headers_mut().insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
-    }
-    if request.headers().contains_key(TE) {
-        request.headers_mut().append(CONNECTION, HeaderValue::from_static("te"));
-    }
-}
-
-pub(super) fn address_for_http2(request: &mut Request<Upload>, server: &ServerUrl, host_header: HostHeader) {
-    *request.version_mut() = Version::HTTP_2;
-    let target = Uri::builder()
-        .scheme(if server.tls { Scheme::HTTPS } else { Scheme::HTTP })
-        .authority(authority(request, server, host_header))
-        .path_and_query(path(request));
-    *request.uri_mut() = target.build().unwrap_or_else(|_| mem::take(request.uri_mut()));
-    request.headers_mut().remove(HOST);
-    request.headers_mut().remove(CONNECTION);
-}
-
-fn authority(request: &Request<Upload>, server: &ServerUrl, host_header: HostHeader) -> Authority {
-    let clients = match (host_header, request.headers().get(HOST)) {
-        (HostHeader::Server, _) => None,
-        (HostHeader::Client, Some(host)) => Authority::try_from(host.as_bytes()).ok(),
-        (HostHeader::Client, None) => request.uri().authority().cloned(),
-    };
-    clients.unwrap_or_else(|| server.authority.clone())
-}
-
-fn path(request: &Request<Upload>) -> PathAndQuery {
-    request.uri().path_and_query().cloned().unwrap_or(PathAndQuery::from_static("/"))
 }

@@ -7,20 +7,19 @@ use std::time::Duration;
 use bytes::{BufMut, Bytes};
 use http::header::{CONTENT_TYPE, HOST, TE, USER_AGENT};
 use http::{HeaderMap, HeaderValue, Request, Response};
-use http_body_util::{BodyExt, Full, Limited};
-use hyper::body::Incoming;
-use hyper::client::conn::{http1, http2};
-use hyper_util::rt::TokioIo;
+use http_body_util::{BodyExt, Limited};
 use prost::Message;
-use tokio::task::{JoinSet, spawn_local};
-use tokio::time::{sleep, timeout};
+use tokio::task::spawn_local;
+use tokio::time::{Instant, sleep, timeout};
 
+use super::attempt::{AttemptError, ResponseDeadline};
+use super::connections::Connection;
 use super::endpoint::{Connected, Endpoint};
 use super::group::Upstream;
-use super::http1::MOST_HEADERS;
-use super::http2::LocalExecutor;
+use super::http1::Http1Connection;
+use super::http2::Http2Connection;
 use super::server::Server;
-use super::{Error, prefix};
+use super::{Download, Error, RequestHead, STALL_TIMEOUT, Upload, UpstreamError, prefix};
 use crate::config::{Probe, Protocol, UpstreamSettings};
 
 /// How often a server that has no `health` is tried while it is down.
@@ -64,7 +63,7 @@ async fn check(server: &Server, settings: &UpstreamSettings) -> Result<(), Error
             request
         }
     };
-    let status = server.endpoint.request_once(settings.protocol, request).await?.0.status();
+    let status = server.endpoint.request_once(settings.protocol, request).await?.status();
     if status.is_success() || status.is_redirection() {
         Ok(())
     } else {
@@ -98,8 +97,7 @@ async fn check_over_grpc(endpoint: &Endpoint, service: &str) -> Result<(), Error
     let request = Request::post("/grpc.health.v1.Health/Check").header(CONTENT_TYPE, "application/grpc");
     let request = request.header(TE, "trailers").body(Bytes::from(body))?;
 
-    let (response, _connection) = endpoint.request_once(Protocol::Http2, request).await?;
-    let (head, body) = response.into_parts();
+    let (head, body) = endpoint.request_once(Protocol::Http2, request).await?.into_parts();
     let body = Limited::new(body, LARGEST_REPLY).collect().await?;
     // A call that fails at once has its status among the headers.
     match body.trailers().unwrap_or(&head.headers).get("grpc-status") {
@@ -116,32 +114,21 @@ async fn check_over_grpc(endpoint: &Endpoint, service: &str) -> Result<(), Error
 const OWN_NAME: HeaderValue = HeaderValue::from_static(concat!("penstock/", env!("CARGO_PKG_VERSION")));
 
 impl Endpoint {
-    /// Sends a request on a connection of its own, which lasts until the second value is dropped.
-    pub async fn request_once(
-        &self,
-        protocol: Protocol,
-        request: Request<Bytes>,
-    ) -> Result<(Response<Incoming>, JoinSet<hyper::Result<()>>), Error> {
-        let mut request = request.map(Full::new);
-        request.headers_mut().entry(USER_AGENT).or_insert(OWN_NAME);
-        let target = request.uri().path_and_query().map_or("/".to_owned(), ToString::to_string);
-        let mut task = JoinSet::new();
-        let response = match self.connect(protocol).await? {
-            Connected::Http1(transport) => {
-                let (mut sender, connection) =
-                    http1::Builder::new().max_headers(MOST_HEADERS).handshake(TokioIo::new(transport)).await?;
-                task.spawn_local(connection);
-                *request.uri_mut() = target.parse()?;
-                request.headers_mut().insert(HOST, self.url.authority.as_str().parse()?);
-                sender.send_request(request).await?
-            }
-            Connected::Http2(transport) => {
-                let (mut sender, connection) = http2::handshake(LocalExecutor, TokioIo::new(transport)).await?;
-                task.spawn_local(connection);
-                *request.uri_mut() = format!("{}{target}", self.url).parse()?;
-                sender.send_request(request).await?
-            }
+    /// Sends a request on a connection of its own.
+    async fn request_once(&self, protocol: Protocol, request: Request<Bytes>) -> Result<Response<Download>, Error> {
+        let connection = match self.connect(protocol).await? {
+            Connected::Http1(transport) => Connection::Http1(Http1Connection::new(transport, None, Default::default())),
+            Connected::Http2(transport) => Connection::Http2(Http2Connection::open(transport, None, None).await?),
         };
-        Ok((response, task))
+        let (mut parts, body) = request.into_parts();
+        parts.headers.entry(USER_AGENT).or_insert(OWN_NAME);
+        parts.headers.insert(HOST, self.host.clone());
+        let head = RequestHead::new(&parts.method, &parts.uri, &parts.headers);
+        // The check's own limit comes sooner.
+        let deadline = ResponseDeadline { started: Instant::now(), response: STALL_TIMEOUT, upload: None };
+        connection.send(&head, Upload::buffered(body, None), &self.url, &deadline).await.map_err(|error| match error {
+            AttemptError::Failed(failure) => failure.into(),
+            AttemptError::Unsent(_) | AttemptError::Unprocessed => UpstreamError::Closed.into(),
+        })
     }
 }

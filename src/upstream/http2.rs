@@ -8,7 +8,9 @@ use std::rc::Rc;
 use std::task::Poll;
 
 use h2::Reason;
-use http::{Request, Response};
+use http::header::{CONNECTION, HOST};
+use http::uri::{Authority, Scheme};
+use http::{Request, Response, Uri, Version};
 use hyper::body::Incoming;
 use hyper::client::conn::TrySendError;
 use hyper::client::conn::http2::{Builder, SendRequest};
@@ -17,7 +19,8 @@ use tokio::task::spawn_local;
 use tokio::time::{Instant, sleep_until};
 
 use super::attempt::{AttemptError, ResponseDeadline};
-use super::{FdPermit, Transport, Upload, UpstreamError};
+use super::{FdPermit, RequestHead, Transport, Upload, UpstreamError};
+use crate::config::ServerUrl;
 
 /// Past this many requests at once, or the server's own limit, another connection is opened.
 const STREAMS: u32 = 100;
@@ -31,12 +34,12 @@ pub(super) struct Http2Connection {
     streams_allowed: Rc<Cell<usize>>,
     going_away: Cell<bool>,
     pub opened: Instant,
-    _fd: FdPermit,
+    _fd: Option<FdPermit>,
 }
 
 impl Http2Connection {
     /// Until the server states its limit on streams, that of the `previous` connection is assumed.
-    pub async fn open(transport: Transport, fd: FdPermit, previous: Option<&Self>) -> hyper::Result<Rc<Self>> {
+    pub async fn open(transport: Transport, fd: Option<FdPermit>, previous: Option<&Self>) -> hyper::Result<Rc<Self>> {
         let streams = previous.map_or(STREAMS as usize, |previous| previous.streams_allowed.get().max(1));
         let (sender, mut connection) = Builder::new(LocalExecutor)
             .initial_max_send_streams(streams)
@@ -84,7 +87,7 @@ impl Http2Connection {
     /// RFC 9113, section 8.7, says which requests a server is sure not to have processed.
     fn attempt_error(&self, mut error: TrySendError<Request<Upload>>) -> AttemptError {
         if let Some(request) = error.take_message() {
-            return AttemptError::Unsent(Box::new(request));
+            return AttemptError::Unsent(request.into_body());
         }
         let error = error.into_error();
         match error.source().and_then(|cause| cause.downcast_ref::<h2::Error>()) {
@@ -102,13 +105,31 @@ impl Http2Connection {
             Some(cause) if !cause.is_io() && !cause.is_go_away() => {
                 AttemptError::Failed(UpstreamError::BadResponse(error.into()))
             }
-            _ => AttemptError::Failed(UpstreamError::of_closing(&error)),
+            cause => {
+                let of_socket = cause.map_or_else(|| error.source()?.downcast_ref(), h2::Error::get_io);
+                AttemptError::Failed(UpstreamError::of_closing(of_socket))
+            }
         }
     }
 }
 
+/// As hyper takes it, with the host in the target.
+pub(super) fn request(head: &RequestHead, body: Upload, server: &ServerUrl) -> Request<Upload> {
+    let authority = head.first(&HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
+    let mut target = head.target.as_ref().clone().into_parts();
+    target.scheme = Some(if server.tls { Scheme::HTTPS } else { Scheme::HTTP });
+    target.authority = Some(authority.unwrap_or_else(|| server.authority.clone()));
+
+    let mut request = Request::new(body);
+    (*request.method_mut(), *request.version_mut()) = (head.method.clone(), Version::HTTP_2);
+    *request.uri_mut() = Uri::from_parts(target).unwrap_or_default();
+    let lines = head.lines().filter(|(name, _)| !matches!(**name, HOST | CONNECTION));
+    request.headers_mut().extend(lines.map(|(name, value)| (name.clone(), value.clone())));
+    request
+}
+
 #[derive(Clone, Copy)]
-pub(super) struct LocalExecutor;
+struct LocalExecutor;
 
 impl<F: Future + 'static> hyper::rt::Executor<F> for LocalExecutor {
     fn execute(&self, task: F) {

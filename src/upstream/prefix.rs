@@ -36,7 +36,7 @@ pub(super) fn prepend(target: &mut Uri, prefix: &str, is_model_api: bool) -> Res
     replace_path(target, whole)
 }
 
-fn replace_path(target: &mut Uri, mut path: String) -> Result<(), UpstreamError> {
+pub fn replace_path(target: &mut Uri, mut path: String) -> Result<(), UpstreamError> {
     path.extend(target.query().into_iter().flat_map(|query| ["?", query]));
     *target = Uri::builder().path_and_query(path).build().map_err(|_| UpstreamError::LeavesPrefix)?;
     Ok(())

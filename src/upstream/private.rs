@@ -8,18 +8,17 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use http::HeaderMap;
 use http::header::AUTHORIZATION;
 
-use super::Upstream;
 use super::connections::Connections;
 use super::server::Server;
+use super::{RequestHead, Upstream};
 
 /// How the names of such schemes begin. `Nego` covers `Negotiate` and `Nego2`.
 const SCHEMES: [&[u8]; 3] = [b"ntlm", b"nego", b"kerberos"];
 
-pub(super) fn signs_in_connection(headers: &HeaderMap) -> bool {
-    headers.get_all(AUTHORIZATION).iter().any(|credentials| {
+pub(super) fn signs_in_connection(head: &RequestHead) -> bool {
+    head.values(&AUTHORIZATION).any(|credentials| {
         let credentials = credentials.as_bytes().trim_ascii_start();
         SCHEMES.iter().any(|scheme| credentials.get(..scheme.len()).is_some_and(|it| it.eq_ignore_ascii_case(scheme)))
     })

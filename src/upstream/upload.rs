@@ -76,7 +76,7 @@ impl Upload {
     }
 }
 
-/// Takes a body back from hyper, which may have read some of it.
+/// Takes a body back from a connection, which may have read some of it.
 pub(super) struct Rewind(Option<SharedSource>);
 
 impl Rewind {
@@ -195,7 +195,7 @@ impl Recording {
     }
 }
 
-/// It outlives the upload, which hyper consumes.
+/// It outlives the upload, which a connection consumes.
 #[derive(Default)]
 pub struct Progress {
     pub(super) stage: Cell<Stage>,
@@ -228,7 +228,12 @@ impl Progress {
         self.may_rest.set(true);
     }
 
-    pub(super) fn is_under_way(&self) -> bool {
+    /// Whether the upstream has taken nothing since then, though there is more for it.
+    pub(super) fn is_held_up_since(&self, time: Instant) -> bool {
+        matches!(self.stage.get(), Stage::AwaitingUpstream(since) | Stage::Complete(since) if since <= time)
+    }
+
+    fn is_under_way(&self) -> bool {
         matches!(self.stage.get(), Stage::Unread | Stage::AwaitingClient | Stage::AwaitingUpstream(_))
     }
 

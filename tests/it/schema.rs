@@ -166,7 +166,7 @@ rules:
 - {name: leaky, limit: 5/s, algorithm: leaky_bucket, queue: 5, nodelay: 2}
 - {name: ring, limit: 5/m, algorithm: sliding_window_ring}
 - {name: epoch, limit: 5/week, align: epoch}
-- {name: in-flight, concurrency: 5}
+- {name: in-flight, concurrency: 5, scope: gateway}
 ";
     let described = check_rules(file).await.json();
     let rules = described["rules"].as_array().unwrap();

@@ -42,6 +42,7 @@ pub fn read(rule: &LimitingFields, counting: Option<&Counting>, redaction: &Reda
         notify: rule.notify().read(webhook).map(Arc::new),
         resets_on: rule.resets_on().read(|entry| resets_on(entry, rule)),
         response: rule.response().read(response).map(Box::new),
+        ..Billing::default()
     }
 }
 

@@ -101,6 +101,8 @@ declare! {
         count_status: Vec<RangeInclusive<u16>> = statuses().one_or_more(), default Vec::new();
         /// How long a client stays refused once it has been refused.
         ban: Duration = time(10 * MILLISECOND);
+        /// Whether all gateways share the counters, or each has its own.
+        scope: bool = choice([("fleet", false), ("gateway", true)]), default false;
         /// What happens while Redis can't decide.
         on_failure: OnFailure = on_failure();
         /// The field that holds a client's own limit. Where it has a value, it beats limit and overrides.

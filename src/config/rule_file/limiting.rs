@@ -39,7 +39,11 @@ pub fn read(
         ban: rule.ban().get().and_then(|ban| ban.as_millis().try_into().ok()),
         shadow,
         on_failure: rule.on_failure().get(),
+        is_local: rule.scope().get(),
     };
+    if terms.is_local {
+        forbid_each!(rule.{on_failure, overage}, "with \"scope: gateway\"", "remove it, or count for the whole fleet");
+    }
     let counting = Counting::read(rule, &overrides);
     let billing = billing::read(rule, counting.as_ref(), redaction);
     let tiers = TierReader { nodelay: rule.nodelay().get(), counting, name, stored_as, terms, redaction };

@@ -85,9 +85,6 @@ impl HeaderSource {
 
 impl HeaderEdits {
     pub fn apply(self, headers: &mut HeaderMap) {
-        if self.0.is_empty() {
-            return;
-        }
         let forged: Vec<_> = headers.keys().filter(|sent| self.covers(sent)).cloned().collect();
         for name in forged {
             headers.remove(name);

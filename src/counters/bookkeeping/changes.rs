@@ -137,7 +137,8 @@ impl Clerk {
 
     /// Forgets what a client has used of these counters. The caller sees to what is not booked.
     pub async fn clear(&self, updates: &[CounterUpdate]) -> Result<(), BooksError> {
-        let lasting: Arc<[_]> = updates.iter().filter(|update| update.tier.is_lasting()).cloned().collect();
+        let lasting: Arc<[_]> =
+            updates.iter().filter(|it| it.tier.is_lasting() && !self.books.is_apart(&it.tier)).cloned().collect();
         self.post_now(&lasting).await;
         if let Some((database, first)) = self.books.database.as_ref().zip(lasting.first()) {
             let all = lasting.clone();

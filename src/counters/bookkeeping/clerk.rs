@@ -22,7 +22,7 @@ use crate::counters::redis::{Commands, FailureCause, ScriptClient, ScriptFailure
 use crate::counters::stamp::{Detail, FolioCopy, Posting, Stamp, TabId};
 use crate::counters::{CounterUpdate, HoldId, Operation};
 use crate::policy::algorithm::Millis;
-use crate::policy::{Refusal, Standing, Standings};
+use crate::policy::{Few, Refusal, Standing, Standings};
 
 /// A database that takes longer is not waited for.
 const LONGEST_READ: Duration = Duration::from_secs(1);
@@ -90,6 +90,25 @@ impl Clerk {
         Err(ScriptFailure::not_run(FailureCause::Books))
     }
 
+    /// As [`Self::call`], for a decision on the memory store. False if that lacks a copy of the books, and did nothing.
+    pub fn decide_in_memory(
+        &self,
+        hold: HoldId,
+        updates: &mut [CounterUpdate],
+        standings: &mut Few<Option<Standing>>,
+    ) -> bool {
+        let (books, now) = (&*self.books, self.books.clock.now());
+        if updates.iter().all(|update| update.stamp.is_none()) {
+            books.memory.apply_into(standings, Operation::Decide, hold, updates, Scope::Whole, now);
+            return true;
+        }
+        let mut underway = Underway::begin(books, Operation::Decide, updates, true);
+        books.memory.apply_into(standings, Operation::Decide, hold, underway.updates, Scope::Whole, now);
+        underway.enter(standings, false);
+        standings.retain(|standing| standing.is_none_or(|it| it.refusal != Some(Refusal::Unknown)));
+        !standings.is_empty()
+    }
+
     pub(super) async fn send(
         &self,
         urgency: Urgency,
@@ -97,7 +116,7 @@ impl Clerk {
         hold: HoldId,
         updates: &[CounterUpdate],
     ) -> Result<Standings, ScriptFailure> {
-        match &self.redis {
+        match self.redis.as_ref().filter(|_| !updates.iter().any(|update| update.tier.terms.is_local)) {
             Some(redis) => redis.script.call(urgency, operation, hold, updates).await,
             None => Ok(self.books.memory.apply(operation, hold, updates, Scope::Whole, self.books.clock.now())),
         }
@@ -144,7 +163,7 @@ impl Clerk {
     ) -> Result<(), ScriptFailure> {
         let prepare = async |update| {
             let is_old = self.lacks(operation, update).0;
-            if operation == Operation::Decide
+            if matches!(operation, Operation::Decide | Operation::Lease)
                 && (self.is_stranded(update) || (is_old && self.books_lag() && self.strand(update)))
             {
                 return Err(ScriptFailure::not_run(FailureCause::Books));

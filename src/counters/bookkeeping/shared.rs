@@ -21,7 +21,7 @@ use crate::counters::outage::RedisStore;
 use crate::counters::stamp::Stamp;
 use crate::counters::{CounterUpdate, Operation};
 use crate::policy::algorithm::{DAY, Millis};
-use crate::policy::{Source, Standing, Standings, Tier};
+use crate::policy::{Source, Standing, Tier};
 
 /// Where lasting state is kept, besides Redis.
 #[derive(Clone)]
@@ -123,7 +123,20 @@ impl Bookkeeping {
         // Only credits can pay under a limit of 0, so until it is known better, such a rule is taken to have some.
         let may_be_prepaid = !self.granted.is_known.load(Relaxed) && tier.allowance.capacity() == 0;
         let has_credits = (may_be_prepaid || self.granted.contains(&tier.stored_as)) && !tier.is_concurrency();
-        (tier.is_lasting() || has_credits) && self.is_kept()
+        (tier.is_lasting() || has_credits) && self.is_kept() && !self.is_apart(tier)
+    }
+
+    /// Whether it is counted in this process though there is a Redis.
+    pub fn is_apart(&self, tier: &Tier) -> bool {
+        tier.terms.is_local && self.redis.is_some()
+    }
+
+    /// As [`Self::stamped`], in place.
+    pub fn stamp_all(&self, updates: &mut [CounterUpdate]) {
+        updates
+            .iter_mut()
+            .filter(|it| self.is_booked(&it.tier))
+            .for_each(|update| update.stamp = Some(self.stamp(update)));
     }
 
     /// Gives each update that is booked a stamp, which has no slip yet.
@@ -141,7 +154,7 @@ impl Bookkeeping {
     }
 
     /// An earlier release has granted credits without noting their rules. Tells whether the database lacks any of them.
-    pub fn notice_credits(&self, updates: &[CounterUpdate], standings: &Standings) -> bool {
+    pub fn notice_credits(&self, updates: &[CounterUpdate], standings: &[Option<Standing>]) -> bool {
         let mut has_news = false;
         for (update, standing) in updates.iter().zip(standings) {
             let rule = &update.tier.stored_as;
@@ -156,7 +169,7 @@ impl Bookkeeping {
         has_news
     }
 
-    /// Enters a cost that was served without the store. `standing` is what the share made of it.
+    /// Enters a cost that was served without the store. `standing` is what the share or a lease made of it.
     pub fn enter_late(&self, update: &CounterUpdate, standing: &Standing) {
         let (now, tier) = (self.clock.now(), &*update.tier);
         self.tabs.with(update, now, |tab, numbering| {

@@ -10,15 +10,14 @@ use super::holds::OpenHolds;
 use super::instalments::Instalments;
 use super::settlement::{self, Settlement};
 use super::ticket::{ClaimKeeper, Ticket};
-use super::verdict::{Ending, Paid, Verdict, updates};
+use super::verdict::{Ending, Paid, Verdict, counted};
 use crate::counters::bookkeeping::{ChangeError, Statement};
 use crate::counters::credits::Granted;
 use crate::counters::operation::{CounterUpdate, CounterUpdates, HoldId, LONGEST_LIFETIME, Subset, refused};
 use crate::counters::session::Session;
 use crate::counters::{Grant, Operation, Store, Unavailable};
 use crate::policy::algorithm::{Algorithm, Limit, Millis};
-use crate::policy::rules::Assessment;
-use crate::policy::{Allowance, Charge, Charges, Mode, Refusal, Standing, Standings, Terms, Tier};
+use crate::policy::{Allowance, Charge, Charges, Few, Mode, Refusal, Standing, Standings, Terms, Tier};
 
 /// One thread's limiter. Make it inside that thread's runtime.
 ///
@@ -35,26 +34,59 @@ impl Limiter {
         Self { holds: OpenHolds::start(session.clone()), session }
     }
 
-    /// All or nothing, but for forced charges. If Redis has not answered by the deadline, `on_failure` decides.
-    pub async fn decide(&self, assessment: Assessment, deadline: Option<Instant>) -> Verdict {
-        let updates = updates(&assessment.charges);
-        let id = updates.iter().any(|update| update.held > 0).then(HoldId::random);
-        let has_alternatives = assessment.charges.iter().any(|charge| charge.is_alternative);
-        let standings = match &updates[..] {
-            [] => Standings::new(),
-            updates if updates.iter().any(|update| update.mode == Mode::Refund) => {
-                Box::pin(self.decide_after_refunds(id.unwrap_or_default(), updates, deadline)).await
-            }
-            updates => self.session.decide(id.unwrap_or_default(), updates, deadline).await,
+    /// Puts the verdict's charges to their counters: all or nothing, but for forced ones. If Redis has not answered by
+    /// the deadline, `on_failure` decides.
+    pub async fn judge(&self, verdict: &mut Verdict, deadline: Option<Instant>) {
+        if let Err(updates) = self.judge_at_once(verdict) {
+            Box::pin(self.judge_in_store(verdict, updates, deadline)).await;
+        }
+    }
+
+    /// For a request that memory, a lease or a remembered refusal decides. It allocates nothing unless it takes a hold.
+    pub fn judge_at_once(&self, verdict: &mut Verdict) -> Result<(), CounterUpdates> {
+        let mut updates = Few::new();
+        updates.extend(counted(verdict.charges()));
+        let needs_more_steps =
+            verdict.charges().iter().any(|charge| charge.is_alternative || charge.mode == Mode::Refund);
+        let hold = hold_for(&updates);
+        let standings = verdict.standings_mut();
+        if needs_more_steps
+            || !(updates.is_empty() || self.session.decide_at_once(hold.unwrap_or_default(), &mut updates, standings))
+        {
+            return Err(updates.into_vec());
+        }
+        verdict.conclude();
+        self.keep(hold, verdict);
+        Ok(())
+    }
+
+    async fn judge_in_store(&self, verdict: &mut Verdict, updates: CounterUpdates, deadline: Option<Instant>) {
+        let (hold, has_alternatives) =
+            (hold_for(&updates), verdict.charges().iter().any(|charge| charge.is_alternative));
+        let standings = if has_alternatives || updates.iter().any(|update| update.mode == Mode::Refund) {
+            Box::pin(self.decide_after_refunds(hold.unwrap_or_default(), &updates, deadline)).await
+        } else {
+            self.session.decide_in_store(hold.unwrap_or_default(), &updates, deadline).await
         };
         let counters_passed = has_alternatives && !refused(&updates, &standings);
-        let mut verdict = Verdict::new(assessment, standings);
+        verdict.standings_mut().extend(standings);
+        verdict.conclude();
         if counters_passed && !verdict.passes() {
             // No one alternative could stop the other charges, and now all have refused.
             let refunds = verdict.refunding(0, |_| true);
             verdict.note_settled(&refunds, Box::pin(self.session.refund(&refunds)).await);
         }
-        verdict.hold = id.and_then(|id| self.holds.keep(id, verdict.settling(&Ending::default())));
+        self.keep(hold, verdict);
+    }
+
+    fn keep(&self, hold: Option<HoldId>, verdict: &mut Verdict) {
+        verdict.hold = hold.and_then(|id| self.holds.keep(id, verdict.settling(&Ending::default())));
+    }
+
+    #[cfg(test)]
+    pub async fn decide(&self, assessment: crate::policy::rules::Assessment, deadline: Option<Instant>) -> Verdict {
+        let mut verdict = assessment.into();
+        self.judge(&mut verdict, deadline).await;
         verdict
     }
 
@@ -197,8 +229,12 @@ impl Limiter {
     }
 }
 
+fn hold_for(updates: &[CounterUpdate]) -> Option<HoldId> {
+    updates.iter().any(|update| update.held > 0).then(HoldId::random)
+}
+
 fn one_per_counter(charges: &[Charge]) -> CounterUpdates {
-    let mut updates = updates(charges);
+    let mut updates: CounterUpdates = counted(charges).collect();
     let mut seen = foldhash::HashSet::default();
     updates.retain(|update| seen.insert(update.counter()));
     updates

@@ -2,10 +2,10 @@
 
 use std::cell::Cell;
 
-use super::verdict::updates;
+use super::verdict::counted;
 use super::{Ending, Verdict};
-use crate::counters::{CounterUpdate, HoldId, MemoryStore, Operation, Scope};
-use crate::policy::Standings;
+use crate::counters::{HoldId, MemoryStore, Operation, Scope};
+use crate::policy::Few;
 use crate::policy::algorithm::Millis;
 use crate::policy::rules::Assessment;
 
@@ -30,24 +30,31 @@ impl OfflineLimiter {
     }
 
     pub fn decide(&self, assessment: Assessment, now: Millis) -> Verdict {
+        let mut verdict = assessment.into();
+        self.judge(&mut verdict, now);
+        verdict
+    }
+
+    pub fn judge(&self, verdict: &mut Verdict, now: Millis) {
         self.until_sweep.set(self.until_sweep.get().checked_sub(1).unwrap_or_else(|| {
             self.store.sweep(now);
             SWEEP_EVERY
         }));
-        let standings = self.apply(Operation::Decide, &updates(&assessment.charges), now);
-        Verdict::new(assessment, standings)
+        let updates: Few<_> = counted(verdict.charges()).collect();
+        self.store.apply_into(
+            verdict.standings_mut(),
+            Operation::Decide,
+            HoldId::default(),
+            &updates,
+            Scope::Whole,
+            now,
+        );
+        verdict.conclude();
     }
 
     /// Call it before the next decision, since all requests here hold under one ID.
     pub fn settle(&self, verdict: &mut Verdict, ending: &Ending, now: Millis) {
-        self.apply(Operation::Settle, &verdict.settling(ending), now);
+        self.store.apply(Operation::Settle, HoldId::default(), &verdict.settling(ending), Scope::Whole, now);
         verdict.fix_costs(ending);
-    }
-
-    fn apply(&self, operation: Operation, updates: &[CounterUpdate], now: Millis) -> Standings {
-        if updates.is_empty() {
-            return Standings::new();
-        }
-        self.store.apply(operation, HoldId::default(), updates, Scope::Whole, now)
     }
 }

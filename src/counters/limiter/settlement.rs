@@ -184,7 +184,8 @@ async fn claim_in_database(
 ) -> Result<Claimed, NoAnswer> {
     // The database can't tell what a short limit would cover, unless that is nothing.
     let is_for_books = |CounterUpdate { tier, .. }: &CounterUpdate| {
-        tier.is_lasting() || (tier.allowance.capacity() == 0 && !tier.is_concurrency())
+        (tier.is_lasting() || (tier.allowance.capacity() == 0 && !tier.is_concurrency()))
+            && !session.books().is_apart(tier)
     };
     let (lasting, short): (CounterUpdates, CounterUpdates) = updates.iter().cloned().partition(is_for_books);
     if !session.clerk().can_reach_database() {

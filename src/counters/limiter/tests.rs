@@ -13,7 +13,7 @@ use crate::counters::credits::Grant;
 use crate::counters::operation::HoldId;
 use crate::counters::{Store, StoreSettings};
 use crate::policy::algorithm::{Algorithm, CalendarUnit, DAY, HOUR, Limit, Window};
-use crate::policy::{Allowance, Charge, ClientId, Mode, Terms, Tier};
+use crate::policy::{Allowance, Charge, Charges, ClientId, Mode, Terms, Tier};
 
 fn answered(status: u16, cost: Option<u64>) -> Ending {
     Ending {
@@ -62,7 +62,7 @@ fn a_cost_that_is_cut_or_has_no_counter_is_reported_whole() {
     with_limiter(async |limiter| {
         let mut unlimited = plain(7);
         unlimited.mode = Mode::Unlimited;
-        let verdict = limiter.decide(vec![unlimited, plain(500), plain(0)].into(), None).await;
+        let verdict = limiter.decide(Charges::from(vec![unlimited, plain(500), plain(0)]).into(), None).await;
         assert_eq!(figures(verdict.paid()), [[7, 0, 0], [500, 0, 0]]);
         let used: Vec<_> = verdict.entries().map(|(_, standing)| standing.map(|it| it.used)).collect();
         assert_eq!(used, [None, Some(10), Some(10)]);
@@ -74,7 +74,7 @@ fn a_refused_request_pays_only_what_is_forced() {
     with_limiter(async |limiter| {
         let mut forced = plain(11);
         forced.mode = Mode::Forced;
-        let verdict = limiter.decide(vec![held(1), forced].into(), None).await;
+        let verdict = limiter.decide(Charges::from(vec![held(1), forced]).into(), None).await;
         assert_eq!(figures(verdict.paid()), [[11, 0, 0]]);
     });
 }
@@ -92,7 +92,7 @@ fn held_costs_are_reported_however_the_request_ends() {
             let mut charge = held(4);
             charge.overage = true;
             limiter.add_credits(&[held(1)], &Grant { amount: 3, ..Grant::default() }, String::new()).await.unwrap();
-            let mut verdict = limiter.decide(vec![plain(1), charge].into(), None).await;
+            let mut verdict = limiter.decide(Charges::from(vec![plain(1), charge]).into(), None).await;
             limiter.settle(&mut verdict, &ending).await;
             assert_eq!(figures(verdict.paid()), [[1, 0, 0], expected], "{ending:?}");
         });
@@ -106,7 +106,7 @@ fn costs_are_settled_once_and_permits_last() {
         let used = async || {
             (limiter.standing(permit.clone()).await.unwrap().used, limiter.standing(held(1)).await.unwrap().used)
         };
-        let mut verdict = limiter.decide(vec![permit.clone(), held(4)].into(), None).await;
+        let mut verdict = limiter.decide(Charges::from(vec![permit.clone(), held(4)]).into(), None).await;
         limiter.settle_costs(&mut verdict, &answered(200, Some(2))).await;
         assert_eq!(used().await, (1, 2));
         limiter.settle(&mut verdict, &answered(200, Some(9))).await;
@@ -118,7 +118,7 @@ fn costs_are_settled_once_and_permits_last() {
 fn a_door_that_sees_no_response_pays_at_once() {
     with_limiter(async |limiter| {
         assert!(charge_on("permits", Allowance::Concurrency(1), Terms::default(), 1).paid_at_once().is_none());
-        let mut verdict = limiter.decide(vec![held(4).paid_at_once().unwrap()].into(), None).await;
+        let mut verdict = limiter.decide(Charges::from(vec![held(4).paid_at_once().unwrap()]).into(), None).await;
         limiter.settle(&mut verdict, &Ending::of(ResponseStatus::GatewayError)).await;
         assert_eq!(limiter.standing(held(1)).await.unwrap().used, 4);
     });
@@ -128,7 +128,7 @@ fn a_door_that_sees_no_response_pays_at_once() {
 fn a_ticket_is_settled_once() {
     with_limiter(async |limiter| {
         let permit = charge_on("permits", Allowance::Concurrency(1), Terms::default(), 1);
-        let mut verdict = limiter.decide(vec![plain(1), permit.clone(), held(4)].into(), None).await;
+        let mut verdict = limiter.decide(Charges::from(vec![plain(1), permit.clone(), held(4)]).into(), None).await;
         let ticket: Ticket = limiter.issue_ticket(&mut verdict, HOUR, b"note").to_string().parse().unwrap();
         limiter.settle(&mut verdict, &Ending::default()).await;
         assert_eq!((figures(verdict.paid()), ticket.note()), (vec![[1, 0, 0]], &b"note"[..]));

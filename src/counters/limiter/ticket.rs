@@ -139,6 +139,8 @@ struct WrittenCharge {
     shown_as: Option<String>,
     #[prost(bool, tag = "14")]
     is_account: bool,
+    #[prost(bool, tag = "15")]
+    is_local: bool,
 }
 
 impl WrittenCharge {
@@ -158,6 +160,7 @@ impl WrittenCharge {
             count_status: terms.count_status.iter().flat_map(|it| [*it.start(), *it.end()]).map(u32::from).collect(),
             on_failure: index_of(&POLICIES, &terms.on_failure),
             shadow: terms.shadow,
+            is_local: terms.is_local,
             is_account: charge.is_account,
         }
     }
@@ -172,6 +175,7 @@ impl WrittenCharge {
             count_status: self.count_status.as_chunks().0.iter().map(|&[from, to]| from as u16..=to as u16).collect(),
             response_costs: true,
             shadow: self.shadow,
+            is_local: self.is_local,
             on_failure: *POLICIES.get(self.on_failure as usize)?,
             ..Terms::default()
         };

@@ -10,7 +10,7 @@ use crate::counters::operation::{CounterUpdate, CounterUpdates, HIGHEST_COST, SH
 use crate::policy::algorithm::{Limit, Millis};
 use crate::policy::pricing::Usage;
 use crate::policy::rules::{Assessment, Denial, RuleIndexes};
-use crate::policy::{Charge, Charges, Mode, Refusal, Source, Standing, Standings, Tier};
+use crate::policy::{Charge, Charges, Few, Mode, Refusal, Source, Standing, Standings, Tier};
 
 /// What the rules and their counters say of a request.
 #[derive(Default)]
@@ -22,7 +22,8 @@ pub struct Verdict {
     /// Shadow rules that would have acted without a counter.
     pub shadowed: RuleIndexes,
     charges: Charges,
-    standings: Standings,
+    /// Empty until the counters have been asked.
+    standings: Few<Option<Standing>>,
     /// Set while a counter holds something for the request.
     pub(super) hold: Option<KeptHold>,
     held_costs: HeldCosts,
@@ -124,28 +125,38 @@ impl<'a> Paid<'a> {
 }
 
 impl Verdict {
-    /// Takes the standings of the charges that reach a counter.
-    pub(super) fn new(assessment: Assessment, mut standings: Standings) -> Self {
-        let Assessment { denial, charges, exempting, shadowed, .. } = assessment;
-        for (position, _) in charges.iter().enumerate().filter(|(_, charge)| charge.mode == Mode::Unlimited) {
-            standings.insert(position, None);
+    pub(super) fn charges(&self) -> &[Charge] {
+        &self.charges
+    }
+
+    /// Takes the standings of the charges that reach a counter. Then it must be [concluded](Self::conclude).
+    pub(super) fn standings_mut(&mut self) -> &mut Few<Option<Standing>> {
+        &mut self.standings
+    }
+
+    pub(super) fn conclude(&mut self) {
+        for (position, _) in self.charges.iter().enumerate().filter(|(_, charge)| charge.mode == Mode::Unlimited) {
+            self.standings.insert(position, None);
         }
-        let mut verdict = Self { denial, exempting, shadowed, charges, standings, ..Self::default() };
+        if self.standings.iter().flatten().all(|standing| standing.refusal.is_none())
+            && !self.charges.iter().any(|it| it.is_alternative)
+        {
+            return;
+        }
         // The best of the alternatives speaks for them all.
         let hope = |(charge, it): (&Charge, &Option<Standing>)| {
             it.filter(|it| it.refusal.is_some() && !charge.tier.terms.shadow).map(|it| (it.is_final(), it.wait))
         };
         let alternatives =
-            verdict.charges.iter().zip(&verdict.standings).enumerate().filter(|(_, (charge, _))| charge.is_alternative);
+            self.charges.iter().zip(&self.standings).enumerate().filter(|(_, (charge, _))| charge.is_alternative);
         if let Some((best, _)) = alternatives.min_by_key(|&(_, entry)| hope(entry)) {
-            verdict.charges[best].is_alternative = false;
+            self.charges[best].is_alternative = false;
         }
-        if verdict.refuser().is_some() {
-            verdict.denial = Some(Denial::Limited);
-        } else if verdict.live().any(|(_, standing)| standing.refusal.is_some()) {
-            verdict.denial = Some(Denial::StoreDown);
+        if self.refuser().is_some() {
+            self.denial = Some(Denial::Limited);
+        } else if self.live().any(|(_, standing)| standing.refusal.is_some()) {
+            self.denial = Some(Denial::StoreDown);
         }
-        verdict
     }
 
     pub fn passes(&self) -> bool {
@@ -318,16 +329,15 @@ impl Verdict {
     }
 }
 
-impl From<Denial> for Verdict {
-    fn from(denial: Denial) -> Self {
-        Self { denial: Some(denial), ..Self::default() }
+/// One that has yet to be judged.
+impl From<Assessment> for Verdict {
+    fn from(Assessment { denial, charges, exempting, shadowed, .. }: Assessment) -> Self {
+        Self { denial, exempting, shadowed, charges, ..Self::default() }
     }
 }
 
 /// One update for each charge that reaches a counter.
-pub(super) fn updates(charges: &[Charge]) -> CounterUpdates {
-    let mut updates = CounterUpdates::with_capacity(charges.len());
+pub(super) fn counted(charges: &[Charge]) -> impl Iterator<Item = CounterUpdate> {
     let counted = charges.iter().enumerate().filter(|(_, charge)| charge.mode != Mode::Unlimited);
-    updates.extend(counted.map(|(position, charge)| CounterUpdate::new(position, charge)));
-    updates
+    counted.map(|(position, charge)| CounterUpdate::new(position, charge))
 }

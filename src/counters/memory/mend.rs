@@ -14,7 +14,7 @@ use crate::policy::algorithm::{Counter, Millis};
 
 pub(super) fn mend(open: &mut OpenUpdate, operation: Operation, checked: Checked) -> Standing {
     let (refusal, banned_for) = (checked.refusal, checked.banned_for);
-    let mut effect = CounterEffect { refusal, banned_for, held: open.held(), ..CounterEffect::default() };
+    let mut effect = CounterEffect { refusal, banned_for, held: open.occupied(), ..CounterEffect::default() };
     match (&open.update.stamp, open.update.detail.as_deref()) {
         (Some(stamp), Some(Detail::Posting(posting))) => {
             let late = post(open, stamp, posting);

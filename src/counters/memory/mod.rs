@@ -1,5 +1,6 @@
 //! Counters in this process, shared exactly between workers.
 
+mod leases;
 mod mend;
 mod purse;
 mod shard;
@@ -11,15 +12,15 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use foldhash::HashMap;
 use parking_lot::{Mutex, MutexGuard};
-use smallvec::SmallVec;
 
 use self::shard::{Hold, Shard};
 use self::update::{Debt, OpenUpdate};
 use super::credits::{Credits, NEVER};
 use super::operation::{CounterEffect, refusal_only};
+use super::stamp::Detail;
 use super::{CounterUpdate, Grant, Granted, HoldId, Operation};
 use crate::policy::algorithm::Millis;
-use crate::policy::{ClientId, Refusal, Standings, Tier};
+use crate::policy::{ClientId, Few, Refusal, Standing, Standings, Tier};
 
 const MOST_SHARDS: usize = 64;
 /// Smaller shards would fill too unevenly, and evict long before `max_keys`.
@@ -49,34 +50,51 @@ impl MemoryStore {
         scope: Scope,
         now: Millis,
     ) -> Standings {
+        let mut standings = Standings::with_capacity(updates.len());
+        self.apply_into(&mut standings, operation, hold, updates, scope, now);
+        standings
+    }
+
+    /// Allocates nothing for a few updates on counters that exist.
+    pub fn apply_into(
+        &self,
+        standings: &mut impl Extend<Option<Standing>>,
+        operation: Operation,
+        hold: HoldId,
+        updates: &[CounterUpdate],
+        scope: Scope,
+        now: Millis,
+    ) {
         let mut locked = self.lock(updates);
         let mut is_known = |update: &CounterUpdate| {
             update.stamp.is_none()
                 || OpenUpdate::new(locked.shard(update.client), update, scope, now).is_known(operation)
         };
         if !updates.iter().all(&mut is_known) {
-            return vec![Some(refusal_only(Refusal::Unknown)); updates.len()];
+            return standings.extend(updates.iter().map(|_| Some(refusal_only(Refusal::Unknown))));
         }
-        // What the updates so far want of each counter. The last needs no entry, so a lone one allocates nothing.
-        let mut wanted = HashMap::default();
-        let (mut checks, mut passes) = (SmallVec::<[_; 4]>::new(), true);
-        for update in updates {
+        // What the updates so far want of each counter. Those of a request seldom share one.
+        let (mut wanted, mut checks, mut passes) = (HashMap::default(), Few::new(), true);
+        for (index, update) in updates.iter().enumerate() {
             let ahead = wanted.get(&update.counter()).copied().unwrap_or(0);
             let checked = OpenUpdate::new(locked.shard(update.client), update, scope, now).check(operation, ahead);
-            passes &= checked.refusal.is_none() || update.tier.terms.shadow;
+            passes &= checked.refusal.is_none_or(|refusal| refusal == Refusal::Leased) || update.tier.terms.shadow;
             checks.push(checked);
-            if checks.len() < updates.len() {
+            let later = &updates[index + 1..];
+            if later.len() >= checks.inline_size() || later.iter().any(|other| other.counter() == update.counter()) {
                 wanted.insert(update.counter(), ahead + checked.takes);
             }
         }
-        let apply = |(update, checked): (&CounterUpdate, _)| {
+        let is_deferred = passes && checks.iter().any(|checked| checked.refusal == Some(Refusal::Leased));
+        let operation = if is_deferred { Operation::Check } else { operation };
+        standings.extend(updates.iter().zip(checks).map(|(update, checked)| {
             let mut open = OpenUpdate::new(locked.shard(update.client), update, scope, now);
-            Some(match operation {
-                Operation::Post | Operation::Align => mend::mend(&mut open, operation, checked),
+            Some(match (operation, update.detail.as_deref()) {
+                (Operation::Post | Operation::Align, _) => mend::mend(&mut open, operation, checked),
+                (_, Some(Detail::Lease(request))) => open.lease(request, checked),
                 _ => open.apply(operation, hold, checked, passes),
             })
-        };
-        updates.iter().zip(checks).map(apply).collect()
+        }));
     }
 
     pub fn grant(&self, tier: &Tier, client: ClientId, grant: &Grant, now: Millis) -> Granted {
@@ -151,6 +169,7 @@ impl MemoryStore {
         let mut shard = self.shard(update.client).lock();
         if is_counter {
             shard.remove(update.counter());
+            shard.leases.remove(&update.counter());
         } else if let Some(purse) = shard.purse(update.tier.credits.of(update.client)) {
             *purse = Default::default();
         }
@@ -175,7 +194,7 @@ impl MemoryStore {
     /// Locks in ascending order, so that two requests never wait for each other.
     fn lock(&self, updates: &[CounterUpdate]) -> Locked<'_> {
         let wanted = updates.iter().fold(0, |wanted, update| wanted | 1 << self.index(update.client));
-        let mut guards = SmallVec::new();
+        let mut guards = Few::new();
         let mut rest: u64 = wanted;
         while rest != 0 {
             guards.push(self.shards[rest.trailing_zeros() as usize].lock());
@@ -189,7 +208,7 @@ struct Locked<'a> {
     store: &'a MemoryStore,
     /// A bit for each shard that has a guard.
     wanted: u64,
-    guards: SmallVec<[MutexGuard<'a, Shard>; 3]>,
+    guards: Few<MutexGuard<'a, Shard>>,
 }
 
 impl Locked<'_> {

@@ -24,6 +24,7 @@ pub(super) struct Shard {
     bans: RecordMap<Millis>,
     holds: HashMap<RecordId, HoldSet>,
     hold_count: usize,
+    pub leases: HashMap<RecordId, Vec<StoredLease>>,
     purses: RecordMap<Purse>,
     claims: RecordMap<MadeClaim>,
     /// Until when each is remembered.
@@ -45,6 +46,17 @@ impl StoredCounter {
     pub fn new(counter: Counter) -> Self {
         Self { counter, expires: 0, priority: Priority::default(), is_copy: false }
     }
+}
+
+#[derive(Default)]
+pub(super) struct StoredLease {
+    pub id: u64,
+    pub settled: u64,
+    pub amount: u64,
+    /// When its gateway is overdue, and when it lapses.
+    pub due: Millis,
+    pub ends: Millis,
+    pub is_recalled: bool,
 }
 
 /// The counter with the lowest is evicted first. It orders by whether a counter is an account's quota, by how full it
@@ -76,6 +88,7 @@ impl Shard {
             bans: RecordMap::new(),
             holds: HashMap::default(),
             hold_count: 0,
+            leases: HashMap::default(),
             purses: RecordMap::new(),
             claims: RecordMap::new(),
             grant_ids: HashMap::default(),

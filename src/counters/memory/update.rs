@@ -67,34 +67,44 @@ impl<'a> OpenUpdate<'a> {
 
     /// May start a ban. `ahead` is what earlier updates of the request want of the same counter.
     pub fn check(&mut self, operation: Operation, ahead: u64) -> Checked {
+        self.lapse_leases();
         let update = self.update;
         let need = if operation == Operation::Settle { update.cost } else { update.need() };
-        let (used, held) = (self.counted() + self.owed(), self.held());
-        let fits =
-            self.capacity > 0 && (used + ahead + need).saturating_add(held) <= self.capacity && update.uncut == 0;
+        let used = self.counted() + self.owed();
+        let fits = self.capacity > 0
+            && (used + ahead + need).saturating_add(self.occupied()) <= self.capacity
+            && update.uncut == 0;
         let is_wanted = match operation {
             Operation::Decide | Operation::Check | Operation::Settle => !fits || update.tier.is_lasting(),
             Operation::Refund => update.returned_credits.0 > 0 || update.tier.is_lasting(),
             Operation::Peek | Operation::Post | Operation::Align => true,
-            Operation::Restore | Operation::Renew => false,
+            Operation::Restore | Operation::Renew | Operation::Lease => false,
         };
         let reads_credits = self.limit.is_some() && (is_wanted || update.stamp.is_some());
 
         let mut refusal = None;
-        if operation.decides() && !update.overage && !fits {
-            let credits = if reads_credits { self.credits().0 } else { 0 };
+        if operation.decides() && !fits {
+            let (credits, leased, held) =
+                (if reads_credits { self.credits().0 } else { 0 }, self.leased(), self.held());
             let wanted = ahead + need + update.uncut.min(credits);
             // A need above the share passes when the share is unused.
-            let is_cut = self.is_share && self.capacity > 0;
+            let wanted = if self.is_share && self.capacity > 0 { wanted.min(self.capacity + credits) } else { wanted };
+            // Credits and overage pay only once the leases are back, since those may have room left.
+            let of_leases =
+                (leased.live > 0).then_some(if update.tier.terms.shadow { Refusal::Held } else { Refusal::Leased });
             refusal =
-                self.refusal(used, held, if is_cut { wanted.min(self.capacity + credits) } else { wanted }, credits);
+                self.refusal(used + leased.overdue, held, wanted, credits).filter(|_| !update.overage).or(of_leases);
         }
         if operation.decides() && update.held > 0 && update.lifetime.is_some() && !self.shard.has_room_for_holds() {
             refusal = refusal.or(Some(Refusal::Held));
         }
         let (banned_for, starts_ban) = self.ban(refusal == Some(Refusal::Spent) && !update.is_look());
         let refusal = if banned_for > 0 { Some(Refusal::Banned) } else { refusal };
-        let takes = if update.is_forced() || (refusal.is_none() && !update.is_look()) { need } else { 0 };
+        let takes = if update.is_forced() || (refusal.is_none_or(|it| it == Refusal::Leased) && !update.is_look()) {
+            need
+        } else {
+            0
+        };
         Checked { refusal, takes, starts_ban, banned_for, ahead, reads_credits }
     }
 
@@ -115,18 +125,21 @@ impl<'a> OpenUpdate<'a> {
     /// Charges and holds what the operation calls for.
     pub fn apply(&mut self, operation: Operation, hold: HoldId, checked: Checked, request_passes: bool) -> Standing {
         let (update, Checked { refusal, starts_ban, banned_for, ahead, reads_credits, .. }) = (self.update, checked);
+        let refusal = refusal.filter(|&refusal| refusal != Refusal::Leased || request_passes);
+        if refusal == Some(Refusal::Leased) {
+            self.recall_leases();
+        }
         let is_granted = operation == Operation::Decide
             && (update.is_forced() || (request_passes && refusal.is_none() && !update.is_look()));
 
         let (hold, ends) = (Hold { id: hold.of(update), amount: update.held }, self.now + update.hold_lifetime());
-        let held = if update.held > 0 && (is_granted || operation == Operation::Renew) {
-            self.shard.change_holds(self.id, |holds| holds.take(hold, ends))
+        if update.held > 0 && (is_granted || operation == Operation::Renew) {
+            self.shard.change_holds(self.id, |holds| holds.take(hold, ends));
         } else if update.held > 0 && operation == Operation::Settle {
-            self.shard.change_holds(self.id, |holds| holds.release(hold))
-        } else {
-            self.held()
-        };
+            self.shard.change_holds(self.id, |holds| holds.release(hold));
+        }
 
+        let held = self.occupied();
         let mut effect = CounterEffect { refusal, starts_ban, banned_for, ahead, held, ..CounterEffect::default() };
         let claim = update.claim().map(|claim| (update.tier.claim(hold.id).of(update.client), claim));
         let made = claim.and_then(|(id, (token, _))| Some((self.shard.claim(id, self.now)?, token)));
@@ -277,6 +290,12 @@ impl<'a> OpenUpdate<'a> {
 
     pub fn held(&mut self) -> u64 {
         self.shard.held(self.id, self.now)
+    }
+
+    /// What requests in flight and leases take of the counter.
+    pub fn occupied(&mut self) -> u64 {
+        let leased = self.leased();
+        self.held().saturating_add(leased.live + leased.overdue)
     }
 
     pub fn purse(&mut self) -> Option<&mut Purse> {

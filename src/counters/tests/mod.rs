@@ -5,6 +5,7 @@ mod clock;
 mod credits;
 mod eviction;
 mod format;
+mod leases;
 mod modes;
 mod repeats;
 mod sequences;

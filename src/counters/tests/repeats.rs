@@ -23,7 +23,7 @@ fn flooded(updates: &[CounterUpdate], at: Instant) -> RefusalCache {
 fn a_ban_is_repeated_for_under_a_second_and_stands_to_its_end() {
     let (live, now) = (banning(false), Instant::now());
     let (refusals, after) = (flooded(&live, now), |millis| now + Duration::from_millis(millis));
-    assert!(refusals.repeat(&live, after(800)).is_some() && refusals.repeat(&live, after(1_000)).is_none());
+    assert_eq!([800, 1_000].map(|time| refusals.repeat(&live, after(time), &mut Default::default())), [true, false]);
     assert!(
         refusals.in_force(&live[0], after(HOUR - 1)).is_some() && refusals.in_force(&live[0], after(HOUR)).is_none()
     );
@@ -33,5 +33,5 @@ fn a_ban_is_repeated_for_under_a_second_and_stands_to_its_end() {
 fn a_shadow_ban_does_not_become_real_when_its_rule_does() {
     let (live, now) = (banning(false), Instant::now());
     let refusals = flooded(&banning(true), now);
-    assert_eq!((refusals.repeat(&live, now), refusals.in_force(&live[0], now)), (None, None));
+    assert_eq!((refusals.repeat(&live, now, &mut Default::default()), refusals.in_force(&live[0], now)), (false, None));
 }

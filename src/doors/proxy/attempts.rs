@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::{CONTENT_ENCODING, CONTENT_LENGTH};
-use http::{HeaderMap, Request, Response, StatusCode, Uri};
+use http::{HeaderMap, Response, StatusCode};
 use hyper::body::Body;
 use memchr::memmem;
 use tokio::time::{Instant, timeout};
@@ -14,10 +14,9 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::costs::body_paths;
 use super::model_call::ModelCall;
-use super::model_heads::RequestCleaning;
 use super::outcomes::{self, Relation};
 use super::request_body::RequestBody;
-use super::{hygiene, provider_keys};
+use super::{hygiene, model_heads, provider_keys};
 use crate::body::{self, BodyError};
 use crate::counters::limiter::ResponseStatus;
 use crate::doors::connection::ClientConnection;
@@ -25,8 +24,8 @@ use crate::models::{self, is_event_stream};
 use crate::pipeline::{Passage, Serving, Stop};
 use crate::telemetry::Throttle;
 use crate::upstream::{
-    Affinity, Claim, Download, FdPermit, Outcome, Outgoing, Progress, SendError, Server, ServerSet, Upload, Upstream,
-    UpstreamError,
+    Affinity, Claim, Download, FdPermit, Outcome, Outgoing, Progress, RequestHead, SendError, Server, ServerSet,
+    Upload, Upstream, UpstreamError, replace_path,
 };
 
 /// How much of an answer is read before it is decided whether the client gets it.
@@ -182,38 +181,12 @@ impl Attempts<'_> {
 
     /// Sends the request to one server, and waits for the head of its answer.
     async fn send(&mut self, server: &Arc<Server>, is_first: bool, passage: &mut Passage<'_>) -> Result<Attempt, Stop> {
-        let (settings, client, call) = (&self.upstream.settings, self.client, self.call);
+        let (settings, client) = (&self.upstream.settings, self.client);
         let renamed = if server.settings.renames.is_empty() { None } else { self.rename_model(server, passage)? };
         self.note_server(server, passage);
-        let (facts, cleaning) = (&passage.facts, RequestCleaning::of(passage));
-        let new_length = match &renamed {
-            Some(Renamed::Body(body)) => Some(body.len()),
-            _ => self.body.whole().filter(|_| self.body.is_rewritten).map(Bytes::len),
-        };
-        let head = || {
-            let mut request = Request::new(());
-            (*request.method_mut(), *request.uri_mut()) = (facts.method().clone(), facts.uri().clone());
-            *request.headers_mut() = facts.headers().clone();
-            cleaning.iter().for_each(|cleaning| cleaning.apply(&mut request));
-            if let Some(Renamed::Path(path)) = &renamed {
-                *request.uri_mut() = with_path(request.uri(), path);
-            }
-            let headers = request.headers_mut();
-            if provider_keys::has_any(settings) || body_paths(&passage.verdict).next().is_some() {
-                body::accept_readable_encodings(headers);
-            }
-            call.iter().for_each(|call| call.edit(headers));
-            if let Some(length) = new_length {
-                headers.remove(CONTENT_ENCODING);
-                headers.insert(CONTENT_LENGTH, length.into());
-            }
-            hygiene::add_hop(headers, client);
-            passage.span.iter().for_each(|span| span.propagate(headers));
-            for set_headers in [&settings.set_headers, &server.settings.set_headers] {
-                set_headers.resolve(facts).apply(headers);
-            }
-            request
-        };
+        let sent_headers = passage.facts.headers();
+        let mut head = RequestHead::new(passage.facts.method(), passage.facts.uri(), sent_headers);
+        self.edit(&mut head, server, renamed.as_ref(), passage).map_err(Stop::Upstream)?;
         let body = match &renamed {
             Some(Renamed::Body(body)) => Upload::buffered(body.clone(), None),
             _ => self.body.take(),
@@ -247,13 +220,46 @@ impl Attempts<'_> {
             failure
         });
         let attempt = Attempt {
-            answer: answer.and_then(|it| relayable(it, facts.headers())),
+            answer: answer.and_then(|it| relayable(it, sent_headers)),
             is_unsent,
             began,
             ended: Instant::now(),
         };
         attempt.note(&mut passage.forwarded.get_or_insert_default().response);
         Ok(attempt)
+    }
+
+    /// Turns the client's head into the one that this server gets.
+    fn edit(
+        &self,
+        head: &mut RequestHead,
+        server: &Server,
+        renamed: Option<&Renamed>,
+        passage: &Passage,
+    ) -> Result<(), UpstreamError> {
+        let settings = &self.upstream.settings;
+        model_heads::clean_request(passage, head);
+        if provider_keys::has_any(settings) || body_paths(&passage.verdict).next().is_some() {
+            body::accept_readable_encodings(head.headers_mut());
+        }
+        self.call.iter().for_each(|call| call.edit(head.headers_mut()));
+        let mut rewritten = self.body.whole().filter(|_| self.body.is_rewritten);
+        match renamed {
+            Some(Renamed::Body(body)) => rewritten = Some(body),
+            Some(Renamed::Path(path)) => replace_path(head.target.to_mut(), path.clone())?,
+            None => {}
+        }
+        if let Some(body) = rewritten {
+            head.headers_mut().remove(CONTENT_ENCODING);
+            head.set(CONTENT_LENGTH, body.len().into());
+        }
+        hygiene::add_hop(head, self.client);
+        passage.span.iter().for_each(|span| span.propagate(head.headers_mut()));
+        for set_headers in [&settings.set_headers, &server.settings.set_headers].into_iter().filter(|it| !it.is_empty())
+        {
+            set_headers.resolve(&passage.facts).apply(head.headers_mut());
+        }
+        server.address(head, settings)
     }
 
     /// The call is charged at this server's price, and shown under its name.
@@ -359,7 +365,7 @@ impl Attempts<'_> {
         let failure = match reading {
             _ if is_error => None,
             Ok(Ok(())) => (is_stream && !has_begun(&read)).then_some(UpstreamError::Closed),
-            Ok(Err(cause)) => Some(UpstreamError::BadResponse(cause.into())),
+            Ok(Err(cause)) => Some(UpstreamError::BadResponse(cause)),
             Err(_) => Some(UpstreamError::ResponseTimeout),
         };
         if let Some(failure) = failure {
@@ -403,11 +409,6 @@ impl Attempt {
 enum Renamed {
     Body(Bytes),
     Path(String),
-}
-
-fn with_path(target: &Uri, path: &str) -> Uri {
-    let query = target.query().map(|query| format!("?{query}")).unwrap_or_default();
-    format!("{path}{query}").parse().unwrap_or_default()
 }
 
 /// Refuses a response that the client would misread.

@@ -5,9 +5,8 @@
 use std::net::IpAddr;
 use std::sync::Once;
 
-use bytes::Bytes;
 use http::header::{
-    CONNECTION, CONTENT_LENGTH, COOKIE, EXPECT, Entry, FORWARDED, HOST, PROXY_AUTHENTICATE, PROXY_AUTHORIZATION, TE,
+    CONNECTION, CONTENT_LENGTH, COOKIE, EXPECT, FORWARDED, HOST, PROXY_AUTHENTICATE, PROXY_AUTHORIZATION, TE,
     TRANSFER_ENCODING, UPGRADE,
 };
 use http::request::Parts;
@@ -16,6 +15,7 @@ use smallvec::SmallVec;
 
 use crate::doors::connection::ClientConnection;
 use crate::policy::request::{Identity, read_alike};
+use crate::upstream::RequestHead;
 
 /// hyper holds HTTP/1.1 to this itself.
 const MOST_HEADERS: usize = 100;
@@ -80,7 +80,7 @@ pub fn clean_response(headers: &mut HeaderMap) {
     merge_lengths(headers);
 }
 
-/// hyper undoes `chunked` alone. A body with another coding would go on without its label.
+/// Only `chunked` is undone. A body with another coding would go on without its label.
 pub fn has_unknown_coding(headers: &HeaderMap) -> bool {
     let mut codings = tokens(headers, &TRANSFER_ENCODING);
     codings.next().is_some_and(|first| !first.eq_ignore_ascii_case(b"chunked") || codings.next().is_some())
@@ -95,8 +95,8 @@ pub fn mark_as_websocket(headers: &mut HeaderMap) {
     headers.insert(UPGRADE, HeaderValue::from_static("websocket"));
 }
 
-/// Makes one value of a repeated `Content-Length` (RFC 9110, section 8.6). Values that differ are dropped; hyper lets
-/// them through only on a response without a body.
+/// Makes one value of a repeated `Content-Length` (RFC 9110, section 8.6). Values that differ are dropped; they get
+/// this far only on a response without a body.
 fn merge_lengths(headers: &mut HeaderMap) {
     let mut lengths = tokens(headers, &CONTENT_LENGTH);
     let (Some(first), Some(second)) = (lengths.next(), lengths.next()) else { return };
@@ -221,22 +221,26 @@ fn forwarding_headers(identity: &Identity) -> [&HeaderName; 5] {
 }
 
 /// Adds this hop. Whatever is there already came from a trusted proxy.
-pub fn add_hop(headers: &mut HeaderMap, client: &ClientConnection) {
-    match headers.entry(&FOR) {
-        Entry::Vacant(entry) => _ = entry.insert(client.peer_text.clone()),
-        Entry::Occupied(mut entry) => {
-            let hops = entry.iter().filter(|line| !line.is_empty()).chain([&client.peer_text]);
-            entry.insert(joined(hops, ", "));
-        }
+pub fn add_hop(head: &mut RequestHead, client: &ClientConnection) {
+    let hops = match head.first(&FOR) {
+        None => client.peer_text.clone(),
+        Some(_) => joined(head.values(&FOR).filter(|line| !line.is_empty()).chain([&client.peer_text]), ", "),
+    };
+    head.set(FOR.clone(), hops);
+    if head.first(&PROTO).is_none() {
+        head.set(PROTO.clone(), HeaderValue::from_static(if client.tls { "https" } else { "http" }));
     }
-    headers.entry(&PROTO).or_insert(HeaderValue::from_static(if client.tls { "https" } else { "http" }));
-    if let Some(host) = headers.get(HOST).cloned() {
-        headers.entry(&FORWARDED_HOST).or_insert(host);
+    if let Some(host) = head.first(&HOST).filter(|_| head.first(&FORWARDED_HOST).is_none()) {
+        head.set(FORWARDED_HOST.clone(), host.clone());
     }
 }
 
 fn joined<'a>(values: impl Iterator<Item = &'a HeaderValue>, separator: &str) -> HeaderValue {
-    let line = values.map(HeaderValue::as_bytes).collect::<Vec<_>>().join(separator.as_bytes());
+    let mut line = SmallVec::<[u8; 128]>::new();
+    for value in values {
+        line.extend_from_slice(separator.as_bytes());
+        line.extend_from_slice(value.as_bytes());
+    }
     // Valid values make a valid line.
-    HeaderValue::from_maybe_shared(Bytes::from(line)).unwrap_or(HeaderValue::from_static(""))
+    HeaderValue::from_bytes(line.get(separator.len()..).unwrap_or_default()).unwrap_or(HeaderValue::from_static(""))
 }

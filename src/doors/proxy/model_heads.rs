@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use http::{HeaderMap, HeaderName, HeaderValue, Request, Uri};
+use http::{HeaderMap, HeaderName, HeaderValue, Uri};
 use memchr::memmem;
 use smallvec::SmallVec;
 
@@ -10,6 +10,7 @@ use super::provider_keys::{self, SHORTEST_KEY, without_scheme};
 use crate::models::{describes_account, is_tampering_parameter, remove_tampering_headers};
 use crate::pipeline::Passage;
 use crate::policy::request::form_decoded;
+use crate::upstream::RequestHead;
 
 /// Where providers take a key from a query.
 const KEY_PARAMETERS: [&str; 7] = ["key", "$key", "api_key", "api-key", "apikey", "access_token", "oauth_token"];
@@ -19,32 +20,16 @@ const KEY_HEADERS: [&str; 4] = ["authorization", "x-api-key", "api-key", "x-goog
 /// They belong with the caller's key, and a provider refuses them beside another.
 const ACCOUNT_HEADERS: [&str; 3] = ["openai-organization", "openai-project", "x-goog-user-project"];
 
-/// What is left out of a request to a model API.
-pub(super) struct RequestCleaning {
-    is_metered: bool,
-    /// Set if the query had to change.
-    target: Option<Box<Uri>>,
-    /// Empty unless one of the upstream's servers has a `key`.
-    callers_headers: Vec<HeaderName>,
-}
-
-impl RequestCleaning {
-    /// `None` unless the request goes to a model API.
-    pub fn of(passage: &Passage) -> Option<Self> {
-        let is_metered = passage.ending.usage.is_some();
-        let replaces_key =
-            || passage.upstream_settings().is_some_and(|it| it.servers.iter().any(|server| server.has_key));
-        passage.provider().map(|_| Self {
-            is_metered,
-            target: clean_target(passage, is_metered).map(Box::new),
-            callers_headers: if replaces_key() { callers_headers(passage) } else { Vec::new() },
-        })
+/// Leaves out what a model API must not get.
+pub(super) fn clean_request(passage: &Passage, head: &mut RequestHead) {
+    let Some(upstream) = passage.upstream_settings().filter(|it| it.model_api.is_some()) else { return };
+    let (is_metered, headers) = (passage.ending.usage.is_some(), head.headers_mut());
+    remove_tampering_headers(headers, is_metered);
+    if upstream.servers.iter().any(|server| server.has_key) {
+        callers_headers(passage).into_iter().for_each(|name| _ = headers.remove(name));
     }
-
-    pub fn apply(&self, request: &mut Request<()>) {
-        remove_tampering_headers(request.headers_mut(), self.is_metered);
-        self.callers_headers.iter().for_each(|name| _ = request.headers_mut().remove(name));
-        self.target.iter().for_each(|target| request.uri_mut().clone_from(target));
+    if let Some(target) = clean_target(passage, is_metered) {
+        head.target = Cow::Owned(target);
     }
 }
 

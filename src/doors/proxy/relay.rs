@@ -18,6 +18,7 @@ use hyper::body::{Body, Frame, SizeHint};
 
 use crate::doors::connection::{Busy, ClientConnection, Tunnel};
 use crate::pipeline::{Presence, ToTheEnd};
+use crate::upstream;
 
 pub(super) enum ResponsePart {
     Whole(Response<Bytes>),
@@ -27,7 +28,7 @@ pub(super) enum ResponsePart {
     Upgrade(Response<Box<Tunnel>>),
     Frame(Frame<Bytes>),
     /// The upstream broke off.
-    Broken(hyper::Error),
+    Broken(upstream::Error),
     Nothing,
 }
 
@@ -52,7 +53,7 @@ pub struct ResponseBody {
     whole: Bytes,
     length: SizeHint,
     /// It waits one turn, so that what came before it is written first.
-    error: Option<hyper::Error>,
+    error: Option<upstream::Error>,
     _busy: Option<Busy>,
 }
 
@@ -93,9 +94,9 @@ impl ResponseBody {
 
 impl Body for ResponseBody {
     type Data = Bytes;
-    type Error = hyper::Error;
+    type Error = upstream::Error;
 
-    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Self::Error>>> {
         if !self.whole.is_empty() {
             return Poll::Ready(Some(Ok(Frame::data(mem::take(&mut self.whole)))));
         }

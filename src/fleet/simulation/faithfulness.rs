@@ -38,7 +38,7 @@ fn real_redis_gives_the_stand_ins_answers_to_whole_runs() {
             for step in &process.server.history {
                 match step {
                     Step::Script(now, requests, expected) => {
-                        let (command, layout) = script_call(*now, requests, true);
+                        let (command, layout) = script_call(*now, requests, compared == 0);
                         let reply: Vec<u8> = command.query(&mut redis).unwrap();
                         let mut reply = ScriptOutput::parse(&reply, layout).unwrap();
                         for (request @ (operation, _, updates), expected) in requests.iter().zip(expected) {

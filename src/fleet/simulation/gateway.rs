@@ -1,8 +1,6 @@
 //! One gateway process: a real [`Store`] with a [`Session`] for each worker, which it uses as the limiter does,
 //! and a [`Shop`] with real limiters.
 
-use std::future::poll_fn;
-use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,7 +13,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use super::keepers::SimulatedKeepers;
 use super::network::SimulatedNetwork;
 use super::scenario::{Request, Scenario};
-use super::shop::Shop;
+use super::shop::{Shop, noting_fallback};
 use super::world::{Decision, Origin, SharedWorld, wait_until};
 use crate::counters::limiter::Limiter;
 use crate::counters::{CounterUpdate, CounterUpdates, Keepers, Session, Store, refused};
@@ -95,6 +93,7 @@ impl Gateway {
             scenario: self.scenario.clone(),
             world: self.world.clone(),
             life: self.life,
+            store: self.store.clone(),
             workers: workers.collect(),
         });
         spawn_local(Limiter::new(&self.store).keep_settling());
@@ -174,15 +173,9 @@ impl Gateway {
         session.settle(hold, &held.iter().map(price).collect::<CounterUpdates>()).await;
     }
 
-    /// Also tells whether the store counted it as a fallback, which it does in the poll that ends the decision.
     async fn decide(&self, request: &Request) -> (Standings, bool) {
         let deadline = request.deadline.map(|deadline| Instant::now() + Duration::from_millis(deadline));
-        let mut decision = pin!(self.workers[request.worker].decide(request.hold, &request.updates, deadline));
-        let fallbacks = || self.store.fallbacks();
-        poll_fn(|cx| {
-            let before = fallbacks();
-            decision.as_mut().poll(cx).map(|standings| (standings, fallbacks() > before))
-        })
-        .await
+        noting_fallback(&self.store, self.workers[request.worker].decide(request.hold, &request.updates, deadline))
+            .await
     }
 }

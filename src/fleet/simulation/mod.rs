@@ -12,6 +12,7 @@ macro_rules! ensure {
 }
 
 mod audit;
+mod crowd;
 mod customers;
 mod faithfulness;
 mod gateway;
@@ -66,6 +67,7 @@ fn check(seed: u64) -> Result<(), String> {
         let world = world.lock();
         promises::check(&scenario, &world)
             .and_then(|()| audit::check(&scenario, &world))
+            .and_then(|()| crowd::check(&scenario, &world))
             .map_err(|broken| format!("{broken}\n{scenario}"))
     });
     let checked = checked.unwrap_or_else(|_| Err("it panicked".to_owned()));
@@ -91,7 +93,7 @@ fn a_seed_plays_the_same_way_each_time() {
     let story = |seed| {
         let world = play(seed).1;
         let world = world.lock();
-        format!("{:?} {:?} {:?}", world.decisions, world.executed, world.sales)
+        format!("{:?} {:?} {:?} {:?}", world.decisions, world.executed, world.sales, world.visits)
     };
     for seed in 0..10 {
         assert!(story(seed) == story(seed), "seed {seed}");
@@ -130,4 +132,19 @@ fn the_seeds_have_money_paid_in_every_way() {
         seen[4] += world.executed.iter().filter(|call| call.operation == crate::counters::Operation::Post).count();
     }
     assert!(seen.iter().all(|&count| count >= 20), "served without Redis, credits, overage, debts, posts: {seen:?}");
+}
+
+#[test]
+fn the_crowds_are_served_from_leases_and_wait_for_them() {
+    let mut seen = [0; 3];
+    for seed in 0..60 {
+        let (scenario, world) = play(seed);
+        for visit in world.lock().visits.iter().filter(|visit| !visit.fell_back && scenario.latency > 0) {
+            let took = visit.answered.map_or(0, |answered| answered - visit.asked);
+            seen[0] += usize::from(visit.passed && took == 0);
+            seen[1] += usize::from(visit.passed && took > 100);
+            seen[2] += usize::from(visit.standing.is_some_and(|standing| standing.refusal.is_some()));
+        }
+    }
+    assert!(seen.iter().all(|&count| count >= 10), "passed at once, passed after a wait, refused: {seen:?}");
 }

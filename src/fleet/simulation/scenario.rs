@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
+use super::crowd::Crowd;
 use super::customers::{CUSTOMERS, Customer, Purchase, customers};
 use crate::counters::{CounterUpdate, CounterUpdates, HoldId, StoreSettings};
 use crate::policy::algorithm::{Algorithm, DAY, Limit, Millis, Window};
@@ -23,7 +24,7 @@ const WARM_UP: Millis = 1_700;
 /// After each burst of faults, long enough to recover and to show it.
 const CALM: Millis = 3_000;
 /// Shorter than a lasting one, and none ends at noon.
-const LONG_WINDOW: Millis = DAY / 3;
+pub const LONG_WINDOW: Millis = DAY / 3;
 const LONG_OUTAGE: Millis = 35_000;
 const REQUESTS: usize = 180;
 const PURCHASES: usize = 130;
@@ -45,6 +46,7 @@ pub struct Scenario {
     pub has_database: bool,
     pub customers: Vec<Customer>,
     pub purchases: Vec<Purchase>,
+    pub crowd: Option<Crowd>,
     /// When the books are looked at.
     pub audit: Millis,
 }
@@ -168,12 +170,14 @@ impl Scenario {
             has_database,
             customers,
             purchases,
+            crowd: None,
             audit,
         };
         while has_redis && scenario.requests.len() < REQUESTS {
             scenario.add_requests(rng);
         }
         scenario.requests.sort_by_key(|request| request.at);
+        scenario.crowd = (has_redis && rng.u8(..4) == 0).then(|| Crowd::new(rng, &scenario));
         scenario
     }
 

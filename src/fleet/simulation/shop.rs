@@ -1,5 +1,7 @@
 //! Customers at work: each sends its orders to a gateway, which serves them with its real [`Limiter`].
 
+use std::future::poll_fn;
+use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -7,11 +9,13 @@ use futures_util::future::join_all;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep};
 
+use super::crowd::Visit;
 use super::customers::{Style, by_address};
 use super::scenario::Scenario;
 use super::world::{Look, Order, Sale, SharedWorld, wait_until};
 use crate::counters::limiter::{Ending, Limiter, Paid, ResponseStatus, Settlement, Ticket};
-use crate::counters::{Grant, Granted};
+use crate::counters::{Grant, Granted, Store};
+use crate::policy::Charges;
 use crate::policy::algorithm::HOUR;
 
 const RETRY: Duration = Duration::from_millis(400);
@@ -57,13 +61,32 @@ pub async fn trade(scenario: &Scenario, world: &SharedWorld) {
         let agreeing = everywhere.iter().copied().filter(|&it| skew(it).abs_diff(skew(purchase.gateway)) < HOUR);
         insist(world, &Vec::from_iter(agreeing), || Order::Settle(index, ticket.clone())).await;
     });
-    let trading = async { futures_util::future::join(join_all(grants), join_all(purchases)).await };
+    let visiting = async {
+        for (index, visitor) in scenario.crowd.iter().flat_map(|crowd| &crowd.visitors).enumerate() {
+            wait_until(world, visitor.at).await;
+            world.lock().doors[visitor.gateway]
+                .iter()
+                .for_each(|door| _ = door.send((Order::Visit(index), oneshot::channel().0)));
+        }
+    };
+    let trading = futures_util::future::join3(join_all(grants), join_all(purchases), visiting);
     let audit = world.lock().instant(scenario.audit);
     tokio::time::timeout_at(audit, trading).await.expect("a grant or a settle was never confirmed");
     wait_until(world, scenario.audit).await;
     let looks =
         (0..scenario.customers.len()).map(|customer| order(world, customer % scenario.gateways, Order::Look(customer)));
     assert!(join_all(looks).await.iter().all(Option::is_some), "a customer could not be looked up");
+    order(world, 0, Order::LookAtCrowd).await.expect("the crowd's counter could not be read");
+}
+
+/// Also tells whether the store counted it as a fallback, which it does in the poll that ends the decision.
+pub async fn noting_fallback<T>(store: &Store, decision: impl Future<Output = T>) -> (T, bool) {
+    let mut decision = pin!(decision);
+    poll_fn(|cx| {
+        let before = store.fallbacks();
+        decision.as_mut().poll(cx).map(|decided| (decided, store.fallbacks() > before))
+    })
+    .await
 }
 
 /// The gateway's side.
@@ -71,6 +94,7 @@ pub struct Shop {
     pub scenario: Rc<Scenario>,
     pub world: SharedWorld,
     pub life: usize,
+    pub store: Store,
     pub workers: Vec<Limiter>,
 }
 
@@ -101,8 +125,33 @@ impl Shop {
                 let statement = limiter.statement(&[charge], u64::MAX, 1_000).await.ok()?;
                 self.world.lock().looks.insert(customer, Look { standing, statement });
             }
+            Order::Visit(visitor) => self.admit(visitor).await,
+            Order::LookAtCrowd => {
+                if let Some(crowd) = &self.scenario.crowd {
+                    let standing = limiter.standing(crowd.charge(1)).await.ok()?;
+                    self.world.lock().crowd_standing = standing;
+                }
+            }
         }
         Some(String::new())
+    }
+
+    async fn admit(&self, visitor: usize) {
+        let crowd = self.scenario.crowd.as_ref().unwrap();
+        let (limiter, charges) =
+            (&self.workers[crowd.visitors[visitor].worker], Charges::from_iter(crowd.charges(visitor)));
+        let (asked, number) = {
+            let world = self.world.lock();
+            (world.now(), world.visits.len())
+        };
+        let visit = Visit { visitor, asked, answered: None, standing: None, passed: false, fell_back: false };
+        self.world.lock().visits.push(visit);
+        let (mut verdict, fell_back) = noting_fallback(&self.store, limiter.decide(charges.into(), None)).await;
+        limiter.confirm(&mut verdict);
+        let (standing, passed) =
+            (verdict.entries().next().and_then(|(_, standing)| standing.copied()), verdict.passes());
+        let mut world = self.world.lock();
+        world.visits[number] = Visit { visitor, asked, answered: Some(world.now()), standing, passed, fell_back };
     }
 
     /// Takes the steps that the pipeline does. Returns the ticket, if there is one.
@@ -136,7 +185,7 @@ impl Shop {
         };
 
         let deadline = purchase.deadline.map(|deadline| Instant::now() + Duration::from_millis(deadline));
-        let mut verdict = limiter.decide(charges.into(), deadline).await;
+        let mut verdict = limiter.decide(Charges::from(charges).into(), deadline).await;
         let standing = verdict.entries().next().and_then(|(_, standing)| standing.copied());
         let decided = self.world.lock().now();
         self.world.lock().sales[sale].standing = standing.map(|standing| (decided, standing));

@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep_until};
 
+use super::crowd::Visit;
 use super::scenario::{Fault, FaultKind, Scenario};
 use super::stand_in::{Role, ScriptRequests, StandIn, Step};
 use crate::books::{ClaimId, FolioKey, ItemKind, LedgerEntry};
@@ -57,6 +58,10 @@ pub struct World {
     pub records: Vec<[u64; 3]>,
     pub looks: BTreeMap<usize, Look>,
     pub failed_stops: Vec<String>,
+    /// In the order in which they were asked.
+    pub visits: Vec<Visit>,
+    /// At the end.
+    pub crowd_standing: Standing,
 }
 
 /// The database.
@@ -84,6 +89,8 @@ pub enum Order {
         grant: usize,
     },
     Look(usize),
+    Visit(usize),
+    LookAtCrowd,
 }
 
 /// What became of a purchase that reached a gateway.
@@ -198,6 +205,8 @@ impl World {
             records: vec![[0; 3]; scenario.customers.len()],
             looks: BTreeMap::new(),
             failed_stops: Vec::new(),
+            visits: Vec::new(),
+            crowd_standing: Standing::default(),
         }))
     }
 

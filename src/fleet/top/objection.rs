@@ -64,7 +64,7 @@ impl<'a> Objection<'a> {
                 format!("A cost of {} can never fit the limit.", charge.unit().show(charge.cost))
             }
             Ground::Counter(_, Refusal::Share) => "Redis is down, and this gateway's share is used up.".into(),
-            Ground::Counter(_, Refusal::Unavailable | Refusal::Unknown) => {
+            Ground::Counter(_, Refusal::Unavailable | Refusal::Unknown | Refusal::Leased) => {
                 "Redis is down, and on_failure is deny.".into()
             }
             Ground::Denial(Denial::Blocked(_)) => "The rule blocks this request.".into(),

@@ -20,7 +20,7 @@ use crate::counters::wall_clock;
 use crate::pipeline::{CorsGrant, DoorOptions, Environment, Gateway, KnownBody, Passage, Receipt, Stop, inquire};
 use crate::policy::algorithm::Millis;
 use crate::policy::request::{AccountFault, Descriptor, Facts, Field, Rejection};
-use crate::policy::rules::{Assessment, Denial, Finding, RuleSet};
+use crate::policy::rules::{Denial, Finding, RuleSet};
 use crate::policy::{Charge, Mode};
 
 #[derive(Serialize, JsonSchema)]
@@ -81,8 +81,8 @@ impl Environment for DryRun<'_> {
         self.gateway?.ban(facts)
     }
 
-    async fn judge(&self, assessment: Assessment, _: Option<Instant>) -> Verdict {
-        OfflineLimiter::new().decide(assessment, wall_clock())
+    async fn judge(&self, verdict: &mut Verdict, _: Option<Instant>) {
+        OfflineLimiter::new().judge(verdict, wall_clock());
     }
 
     async fn settle(&self, _: &mut Passage<'_>) {}

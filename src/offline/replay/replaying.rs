@@ -13,7 +13,7 @@ use crate::counters::limiter::{OfflineLimiter, Verdict};
 use crate::pipeline::{Environment, KnownBody, Passage, Receipt, inquire};
 use crate::policy::algorithm::Millis;
 use crate::policy::request::{Facts, Field, fingerprint};
-use crate::policy::rules::{Assessment, Denial, Effect, RuleSet};
+use crate::policy::rules::{Denial, Effect, RuleSet};
 use crate::policy::{Charge, ClientId, Mode};
 use crate::telemetry::Decision;
 
@@ -59,8 +59,8 @@ impl Replaying {
 }
 
 impl Environment for Replaying {
-    async fn judge(&self, assessment: Assessment, _: Option<Instant>) -> Verdict {
-        self.limiter.decide(assessment, self.now.get())
+    async fn judge(&self, verdict: &mut Verdict, _: Option<Instant>) {
+        self.limiter.judge(verdict, self.now.get());
     }
 
     async fn settle(&self, passage: &mut Passage<'_>) {

@@ -22,6 +22,11 @@ pub trait Count {
     /// usage, so that nobody is blocked for more than two windows. Returns whether it moved.
     fn rewind(&mut self, limit: &Limit, now: Millis) -> bool;
 
+    /// When the window ends in which a charge at `now` would count. `None` where there are no such windows.
+    fn window_end(&self, _limit: &Limit, _now: Millis) -> Option<Millis> {
+        None
+    }
+
     /// How long the counter must be kept.
     fn lifetime(&self, limit: &Limit, now: Millis) -> Millis {
         self.wait(limit, now, 0)

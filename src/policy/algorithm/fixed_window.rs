@@ -62,6 +62,10 @@ impl Count for FixedWindow {
         too_far
     }
 
+    fn window_end(&self, limit: &Limit, now: Millis) -> Option<Millis> {
+        Some(if now < self.ends { self.ends } else { self.next_end(limit, now) })
+    }
+
     /// A billing month is remembered during the next one, for [`Self::next_end`].
     fn lifetime(&self, limit: &Limit, now: Millis) -> Millis {
         self.wait(limit, now, 0) + if is_billing_month(limit) { LONGEST_MONTH } else { 0 }

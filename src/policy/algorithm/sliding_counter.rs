@@ -60,6 +60,10 @@ impl Count for SlidingCounter {
         self.current = self.current.saturating_sub(amount);
     }
 
+    fn window_end(&self, limit: &Limit, now: Millis) -> Option<Millis> {
+        Some(self.at(limit.window.length(), now).start + limit.window.length())
+    }
+
     fn rewind(&mut self, limit: &Limit, now: Millis) -> bool {
         let window = limit.window.length();
         let too_far = self.start >= now + window;

@@ -75,7 +75,7 @@ fn describe_limiting(
     spelling: Spelling,
 ) {
     // The rule says `shadow` itself, and `response_costs` follows from its costs.
-    let Terms { count_status: statuses, unit, ban, on_failure, shadow: _, response_costs: _ } = &tier.terms;
+    let Terms { count_status: statuses, unit, ban, on_failure, is_local, shadow: _, response_costs: _ } = &tier.terms;
     rule.set("renamed_from", tier.renamed_from());
     rule.set("key", key.names());
     let if_missing = match key.if_missing {
@@ -103,6 +103,7 @@ fn describe_limiting(
         OnFailure::Deny => "deny",
     });
     rule.set("on_failure", on_failure);
+    rule.set("scope", is_local.then_some("gateway"));
     billing.describe(&mut rule.0, &|it| condition(it, spelling));
 }
 

@@ -17,6 +17,8 @@ use crate::config::Priority;
 /// of its own would make it wait for whole rounds of the heavy clients.
 const HEAD_START: f64 = 8.;
 const FEW: u32 = 4;
+/// In a crowd the head start is shorter, so that only about this many requests overtake a client that is at the clock.
+const MOST_OVERTAKING: f64 = 160.;
 /// How long the tally of a client with nothing waiting is kept.
 const LATELY: Seconds = 10.;
 const MOST_IDLE_CLIENTS: usize = 10_000;
@@ -150,7 +152,8 @@ impl<T> Queue<T> {
         self.turns += 1;
         let turn = self.turns;
         self.change(place.client, |client, level| {
-            let head_start = HEAD_START * client.cost.get().unwrap_or(usual_cost).min(usual_cost) / weight;
+            let requests = HEAD_START.min(MOST_OVERTAKING / level.clients as f64);
+            let head_start = requests * client.cost.get().unwrap_or(usual_cost).min(usual_cost) / weight;
             match client.waiting() {
                 0 => {
                     (client.tally, client.turn, client.is_light) =

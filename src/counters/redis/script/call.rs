@@ -9,7 +9,7 @@ use redis::{Cmd, Script};
 
 use super::Layout;
 use crate::counters::credits::GRANT_ID_LASTS;
-use crate::counters::stamp::{Detail, FolioCopy, Posting, Stamp};
+use crate::counters::stamp::{Detail, FolioCopy, LeaseRequest, Posting, Stamp};
 use crate::counters::{CounterUpdate, Grant, HoldId, Operation};
 use crate::policy::algorithm::{Algorithm, CalendarUnit, Counter, Limit, Millis, Window};
 use crate::policy::{ClientId, RecordId, RecordName, Tier};
@@ -136,6 +136,10 @@ impl<'a> ScriptCall<'a> {
             match update.detail.as_deref() {
                 Some(&Detail::Claim { token, life }) => put(&mut self.requests, [token, life]),
                 Some(Detail::Posting(posting)) => put_text(&mut self.requests, &describe_posting(posting)),
+                Some(&Detail::Lease(LeaseRequest { id, is_new, spent, keep, least, want })) => {
+                    let numbers = [id, is_new.into(), spent, keep, least, want];
+                    put_text(&mut self.requests, numbers.map(|number| (number as f64).to_le_bytes()).as_flattened());
+                }
                 Some(Detail::Copy(copy)) => {
                     let described = self.describe_copy(update, copy);
                     put_text(&mut self.requests, &described);
@@ -319,12 +323,13 @@ fn put<const N: usize>(out: &mut Vec<u8>, numbers: [u64; N]) {
 }
 
 /// Redis has no `require`, so each file is put in the place that requires it. A file comes before those it requires.
-const FILES: [(&str, &str); 13] = [
+const FILES: [(&str, &str); 14] = [
     ("requests", include_str!("requests.lua")),
     ("update", include_str!("update.lua")),
     ("mend", include_str!("mend.lua")),
     ("state", include_str!("state.lua")),
     ("holds", include_str!("holds.lua")),
+    ("leases", include_str!("leases.lua")),
     ("credits", include_str!("credits.lua")),
     ("bucket", include_str!("../../../policy/algorithm/bucket.lua")),
     ("fixed_window", include_str!("../../../policy/algorithm/fixed_window.lua")),

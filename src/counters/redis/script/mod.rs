@@ -13,14 +13,15 @@
 //! request  operation:1, number of updates:4, update...
 //! update   tier:4, the keys of the counter:4, holds:4, ban:4, credits:4 and claim:4, cost, held, uncut, hold ID,
 //!          lifetime:4, mode:1, overage:1, with the key of the credits a stamp, and then one of: a claim's token and
-//!          lifetime; a refund's credits and their expiry; the length:4 and text of what `mend.lua` reads
+//!          lifetime; a refund's credits and their expiry; the length:4 and text of what `mend.lua` or
+//!          `leases.lua` reads
 //! stamp    the field of its mark:9, slip, lifetime, is a copy:1, needs the copy:1
 //!
 //! reply    now, each counter's record, and then, unless a plain batch passed as a whole:
 //!          number of unreadable keys, each one's length and name, an effect for each update
 //! effect   refusal:1, starts a ban:1, added, paid by credits, their expiry, paid by overage, credits, debt + 1 or 0,
 //!          held by all requests, wanted by earlier updates, rest of the ban, a sliding log's wait, and if it has
-//!          mended the counter, its record
+//!          mended the counter, its record, or if it was about a lease, what is set aside and for how long
 //! ```
 //!
 //! A tier is named by where it starts, and a key by its index among the counters' keys or among the others, from 1.

@@ -10,7 +10,7 @@ use crate::policy::algorithm::{Algorithm, Counter, Millis};
 use crate::policy::{Refusal, Standing, Standings};
 
 /// In the order of their numbers in `update.lua`.
-const REFUSALS: [Option<Refusal>; 7] = [
+const REFUSALS: [Option<Refusal>; 8] = [
     None,
     Some(Refusal::Spent),
     Some(Refusal::Held),
@@ -18,6 +18,7 @@ const REFUSALS: [Option<Refusal>; 7] = [
     Some(Refusal::TooLarge),
     Some(Refusal::Unavailable),
     Some(Refusal::Unknown),
+    Some(Refusal::Leased),
 ];
 
 /// What it takes to read the reply to a call.
@@ -88,7 +89,11 @@ impl<'a> ScriptOutput<'a> {
         if let Some((limit, usage)) = &mut counter {
             usage.rewind(limit, self.now);
         }
-        Some(effect.apply(operation, update, update.tier.allowance.capacity(), counter, self.now))
+        let mut standing = effect.apply(operation, update, update.tier.allowance.capacity(), counter, self.now);
+        if let (Operation::Lease, Some(rest)) = (operation, &mut self.effects) {
+            (standing.leased, standing.wait) = (number(rest)?, number(rest)?);
+        }
+        Some(standing)
     }
 
     fn effect(&mut self, update: &CounterUpdate) -> Option<CounterEffect> {

@@ -1,15 +1,15 @@
 -- Takes a batch's requests one by one. Fills `batch.changed` and `batch.lives`, and returns the end of the reply and a
 -- function that writes the keys that are not counters.
 local decode, encode, Update, new_state = struct.unpack, struct.pack, require('update'), require('state')
-local LOG, SETTLE, REFUND, POST = 4, 4, 7, 8
+local LOG, CHECK, SETTLE, REFUND, POST = 4, 2, 4, 7, 8
 
 local function read_tier(batch, at)
   local kind, capacity, _, first, second, third, kind_length, is_lasting, debt_cap, ban, shadow, counts_overage,
     has_holds = decode('<ddddddBBddBBB', batch.input, at)
-  return { charge = kind > 0 and batch.algorithm(kind), is_log = kind == LOG, first = first, second = second,
-    third = third, capacity = capacity, debt_cap = debt_cap, ban = ban, kind_length = kind_length,
-    is_lasting = is_lasting == 1, shadow = shadow == 1, counts_overage = counts_overage == 1,
-    has_holds = has_holds == 1 }
+  return { kind = kind, charge = kind > 0 and batch.algorithm(kind), is_log = kind == LOG, first = first,
+    second = second, third = third, capacity = capacity, debt_cap = debt_cap, ban = ban,
+    kind_length = kind_length, is_lasting = is_lasting == 1, shadow = shadow == 1,
+    counts_overage = counts_overage == 1, has_holds = has_holds == 1 }
 end
 
 -- Fills `update` from the input at `at`, and returns where the next one starts.
@@ -59,7 +59,7 @@ return function(batch)
   end
 
   while at <= #input do
-    local request, passes, is_known = at, true, true
+    local request, passes, is_known, meets_lease = at, true, true, false
     local operation, count
     operation, count, at = decode('<BI4', input, at)
     for number = 1, count do
@@ -72,14 +72,18 @@ return function(batch)
       local key = update.counter > 0 and update.counter or update.holds_key
       update.is_repeat = taken_by[key] == request
       update.ahead = update.is_repeat and taken[key] or 0
-      local lets_pass, takes = Update.check(state, operation, update, now)
+      local lets_pass, takes, is_leased = Update.check(state, operation, update, now)
       passes, taken[key], taken_by[key] = passes and lets_pass, update.ahead + takes, request
+      meets_lease = meets_lease or is_leased
     end
+    -- A request that only leases stand in the way of is charged nothing, so that it can be asked again.
+    operation = passes and meets_lease and CHECK or operation
     for number = 1, count do
       effects[#effects + 1] = is_known and Update.apply(state, operation, updates[number], now, passes, log_wait)
         or Update.unknown()
     end
   end
   state.flag_holds()
+  state.append_leases()
   return list_unreadable(state) .. table.concat(effects), state.write_other_keys
 end

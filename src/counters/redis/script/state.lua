@@ -1,5 +1,5 @@
--- What a batch has read from Redis and changed so far: counters, holds, bans, credits and claims. Each is read when a
--- request first needs it. A key that holds something else is noted in `state.unreadable`, and opening it gives nil.
+-- What a batch has read from Redis and changed so far: counters, leases, holds, bans, credits and claims. Each is read
+-- when a request first needs it. A key that holds something else is noted in `state.unreadable`, and opens as nil.
 local decode, encode = struct.unpack, struct.pack
 local BAN, BAN_SIZE, CLAIM, CLAIM_SIZE = '>I6', 6, '>I6I6I6', 18
 -- No record starts with a number of 2^45 or more, and any text does.
@@ -7,16 +7,23 @@ local FIRST_BYTE_OF_TEXT = 32
 -- Follows the record of a counter that has holds though its rule takes none, so that plain batches notice them.
 local HOLDS_FLAG = 'H'
 local LONGEST_LIFETIME = 3600000
+-- Then come the counter's leases, if it has any.
+local LEASES_FLAG, LEASE_SIZE = 'L', 31
 
 return function(batch)
   local now, keys, records, changed, irregular = batch.now, batch.keys, batch.records, batch.changed, batch.irregular
   local unreadable, all_holds, all_credits, bans, claims, tiers_of_flagged = {}, {}, {}, {}, {}, {}
-  local lost = {}
+  local lost, stored_leases, all_leases = {}, {}, {}
   local state = { unreadable = unreadable }
-  local Holds, Credits
+  local Holds, Credits, Leases
 
   for key, suffix in pairs(irregular) do
-    unreadable[key] = suffix ~= HOLDS_FLAG or nil
+    local at = suffix:sub(1, 1) == HOLDS_FLAG and 2 or 1
+    if suffix:sub(at, at) == LEASES_FLAG and #suffix > at and (#suffix - at) % LEASE_SIZE == 0 then
+      stored_leases[key], irregular[key] = suffix:sub(at), at == 2 and HOLDS_FLAG or nil
+    else
+      unreadable[key] = suffix ~= HOLDS_FLAG or nil
+    end
   end
 
   local function open(opened, key, read, field)
@@ -41,10 +48,37 @@ return function(batch)
     return used
   end
 
-  function state.add(index, tier, cost)
+  function state.add(index, tier, cost, time)
     local record = changed[index] or records[index]
     changed[index], batch.lives[index] =
-      select(2, tier.charge(record, cost, now, tier.first, tier.second, tier.third))
+      select(2, tier.charge(record, cost, time or now, tier.first, tier.second, tier.third))
+  end
+
+  -- False if the counter has none, and none `is_wanted`. Under a short limit, those that have lapsed are charged.
+  function state.leases(index, tier, is_wanted)
+    local stored = stored_leases[keys[index]]
+    if not all_leases[index] and (stored or is_wanted) and records[index]:byte() < FIRST_BYTE_OF_TEXT then
+      Leases = Leases or require('leases')
+      all_leases[index] = Leases.open(stored or '', tier, now, function(amount, time)
+        if not tier.is_lasting then
+          state.add(index, tier, amount, time)
+          -- Nothing else has changed it yet, so the gateway can be told that it was found like this.
+          records[index] = changed[index]
+        end
+      end)
+    end
+    return all_leases[index] or false
+  end
+
+  -- The counter must last until its leases have lapsed, and for as long as they would count then.
+  function state.append_leases()
+    for index, leases in pairs(all_leases) do
+      if (leases.changed or changed[index]) and not unreadable[keys[index]] and not lost[index] then
+        local record, tier, stored, ends = changed[index] or records[index], leases.tier, leases:stored(now)
+        local life = select(3, tier.charge(record, leases.live, now, tier.first, tier.second, tier.third))
+        changed[index], batch.lives[index] = record .. stored, math.max(batch.lives[index] or 0, life + ends - now)
+      end
+    end
   end
 
   -- Returns when a log's last usage then expires, if the gateway can't tell that from the summary, and else 0.

@@ -1,8 +1,8 @@
 -- What an operation does with one update: the twin of memory/update.rs. All updates of a request are opened and
 -- checked before the first is applied.
-local DECIDE, PEEK, SETTLE, RESTORE, RENEW, REFUND, POST, ALIGN = 1, 3, 4, 5, 6, 7, 8, 9
+local DECIDE, PEEK, SETTLE, RESTORE, RENEW, REFUND, POST, ALIGN, LEASE = 1, 3, 4, 5, 6, 7, 8, 9, 10
 local EXACT, FORCED, LOOK = 1, 2, 3
-local PASSES, SPENT, HELD, BANNED, TOO_LARGE, UNREADABLE, UNKNOWN = 0, 1, 2, 3, 4, 5, 6
+local PASSES, SPENT, HELD, BANNED, TOO_LARGE, UNREADABLE, UNKNOWN, LEASED = 0, 1, 2, 3, 4, 5, 6, 7
 local EFFECT, MOST_USAGE = '<BBdddddddddd', 2 ^ 44
 local MARK_LASTS, LATE_MARK_LASTS = 86400000, 90 * 86400000
 local encode, min, max = struct.pack, math.min, math.max
@@ -24,44 +24,54 @@ function Update.unknown()
   return encode(EFFECT, UNKNOWN, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0)
 end
 
+-- What requests in flight and leases take of the counter.
+local function occupied(update)
+  local holds, leases = update.holds, update.leases
+  return (holds and holds.total or 0) + (leases and leases.live + leases.overdue or 0)
+end
+
 -- Reads the keys that the update needs, and returns whether it could. `update.ahead` is what earlier updates of the
 -- request want of the same counter.
 local function open(state, operation, update)
   local tier = update.tier
+  update.leases = update.counter > 0 and state.leases(update.counter, tier, operation == LEASE)
   local used = update.counter == 0 and 0 or state.used(update.counter, tier)
   local holds = state.holds(update)
   local ban = update.ban_key > 0 and state.ban(update.ban_key, tier)
   if used == nil or holds == nil or ban == nil then
     return false
   end
-  local wanted = used + (holds and holds.total or 0) + update.ahead + update.need
+  update.used, update.holds, update.ban = used, holds, ban
+  local wanted = used + occupied(update) + update.ahead + update.need
   local fits = tier.capacity > 0 and wanted <= tier.capacity
   local reads_credits = update.field or operation == PEEK
     or operation <= SETTLE and (tier.is_lasting or not fits or update.uncut > 0)
     or operation == REFUND and (tier.is_lasting or update.returned > 0)
   local credits = update.counter > 0 and reads_credits and state.credits(update)
-  update.used, update.holds, update.ban, update.credits = used, holds, ban, credits
-  update.fits = fits and update.uncut == 0
+  update.credits, update.fits = credits, fits and update.uncut == 0
   return credits ~= nil
 end
 
--- Why an update that does not fit beside the holds is refused, if it is.
+-- Why an update that does not fit beside the holds and leases is refused, if it is. Credits and overage pay only once
+-- the leases are back, since those may have room left. A shadow waits for nothing.
 local function refusal(update)
-  local capacity, credits = update.tier.capacity, update.credits and update.credits.total or 0
-  local free, wanted = capacity - update.used, update.ahead + update.need + min(update.uncut, credits)
+  local capacity, credits, leases = update.tier.capacity, update.credits and update.credits.total or 0, update.leases
+  local free = capacity - update.used - (leases and leases.overdue or 0)
+  local wanted = update.ahead + update.need + min(update.uncut, credits)
   local room = credits > 0 and max(free, 0) + credits or free
+  local otherwise = leases and leases.live > 0 and (update.tier.shadow and HELD or LEASED) or PASSES
   if update.overage then
-    return PASSES
+    return otherwise
   elseif update.mode == EXACT and capacity > 0 and update.need > capacity + credits then
     return TOO_LARGE
   elseif wanted > room or capacity + credits == 0 then
     return SPENT
   end
-  return wanted + (update.holds and update.holds.total or 0) > room and HELD or PASSES
+  return wanted + (update.holds and update.holds.total or 0) > room and HELD or otherwise
 end
 
--- Sets `update.refusal` and may start a ban. Returns whether the update lets its request pass, and how much of the
--- counter it will take.
+-- Sets `update.refusal` and may start a ban. Returns whether the update lets its request pass, how much of the
+-- counter it will take, and whether that is only once the leases are back.
 function Update.check(state, operation, update, now)
   update.refusal, update.starts_ban, update.banned_for = PASSES, false, 0
   if not open(state, operation, update) then
@@ -78,8 +88,9 @@ function Update.check(state, operation, update, now)
   if ban and ban.ends > now then
     update.refusal, update.banned_for = BANNED, ban.ends - now
   end
-  local takes = update.mode == FORCED or update.mode ~= LOOK and update.refusal == PASSES
-  return update.refusal == PASSES or update.tier.shadow, takes and update.need or 0
+  local has_room = update.refusal == PASSES or update.refusal == LEASED
+  local takes = update.mode == FORCED or update.mode ~= LOOK and has_room
+  return has_room or update.tier.shadow, takes and update.need or 0, update.refusal == LEASED
 end
 
 -- Pays a cost from the limit, then from credits, and then as overage or debt. Returns what the counter gains, the
@@ -117,9 +128,9 @@ local function note(update, counted, credits, overage, expire, now)
 end
 
 local function effect(update, added, from_credits, expire, overage, wait)
-  local credits, holds = update.credits, update.holds
+  local credits = update.credits
   return encode(EFFECT, update.refusal, update.starts_ban and 1 or 0, added, from_credits, expire, overage,
-    credits and credits.total or 0, credits and credits.debt and credits.debt + 1 or 0, holds and holds.total or 0,
+    credits and credits.total or 0, credits and credits.debt and credits.debt + 1 or 0, occupied(update),
     update.ahead, update.banned_for, wait)
 end
 
@@ -135,12 +146,28 @@ local function mend(state, operation, update, now)
   return effect(update, 0, from_credits, 0, overage, 0) .. state.record(update.counter)
 end
 
+local function lease(state, update, now)
+  local taken = update.used + (update.holds and update.holds.total or 0)
+  local added, amount, lasts =
+    update.leases:change(update, state.record(update.counter), taken, update.refusal == BANNED, now)
+  if added > 0 then
+    state.add(update.counter, update.tier, added)
+  end
+  return effect(update, added, 0, 0, 0, 0) .. encode('<dd', amount, lasts)
+end
+
 -- Charges and holds what the operation calls for, and returns the effect as the reply has it.
 function Update.apply(state, operation, update, now, request_passes, log_wait)
   if update.refusal == UNREADABLE then
     return encode(EFFECT, UNREADABLE, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0)
+  elseif operation == LEASE then
+    return lease(state, update, now)
   elseif operation >= POST then
     return mend(state, operation, update, now)
+  elseif update.refusal == LEASED and request_passes then
+    update.leases:recall()
+  elseif update.refusal == LEASED then
+    update.refusal = PASSES
   end
   local tier, counter, holds = update.tier, update.counter, update.holds
   local is_granted = operation == DECIDE

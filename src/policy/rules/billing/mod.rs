@@ -1,6 +1,7 @@
 //! The parts of a rule that follow a customer's contract.
 
 mod client;
+mod tiers;
 mod values;
 
 use std::sync::Arc;
@@ -8,7 +9,10 @@ use std::sync::Arc;
 use bytes::Bytes;
 use http::{HeaderMap, StatusCode, Uri};
 use serde_json::{Map, Value, json};
+use xxhash_rust::xxh3::xxh3_128;
 
+use self::tiers::{ClientTiers, Contract};
+use self::values::with_text;
 pub use self::values::{LimitFrom, LimitReader, ResetsOn, ValueCheck};
 use super::Condition;
 use crate::policy::request::{Field, Reading};
@@ -22,6 +26,7 @@ pub struct Billing {
     pub notify: Option<Arc<Webhook>>,
     pub resets_on: Option<ResetsOn>,
     pub response: Option<Box<CustomResponse>>,
+    pub tiers: ClientTiers,
 }
 
 /// Whom to tell when a client has used a share of its limit.
@@ -45,14 +50,19 @@ pub struct CustomResponse {
 impl Billing {
     /// The tier that this client really has. `chosen` is the one that the overrides chose, and `None` is unlimited.
     pub(super) fn tier(&self, chosen: Option<&Arc<Tier>>, own: &Arc<Tier>, reading: Reading) -> Option<Arc<Tier>> {
-        let base = chosen.unwrap_or(own);
-        let tier = match self.limit_from.as_ref().and_then(|it| it.allowance(&base.allowance, reading.facts)) {
-            Some(allowance) => Arc::new(base.with_allowance(allowance?)),
-            None => Arc::clone(chosen?),
-        };
-        Some(match &self.resets_on {
-            Some(resets_on) => Arc::new(tier.with_billing_day(resets_on.day(reading.facts))),
-            None => tier,
+        let hash = |text: &str| Some(xxh3_128(text.as_bytes()));
+        let limit = self.limit_from.as_ref().and_then(|it| with_text(reading.facts, &it.field, hash));
+        let day = self.resets_on.as_ref().map(|resets_on| resets_on.day(reading.facts));
+        if limit.is_none() && day.is_none() {
+            return chosen.cloned();
+        }
+        self.tiers.get_or_make(Contract { chosen: chosen.map(|it| Arc::as_ptr(it).addr()), limit, day }, || {
+            let base = chosen.unwrap_or(own);
+            let tier = match self.limit_from.as_ref().and_then(|it| it.allowance(&base.allowance, reading.facts)) {
+                Some(allowance) => Arc::new(base.with_allowance(allowance?)),
+                None => Arc::clone(chosen?),
+            };
+            Some(day.map_or_else(|| tier.clone(), |day| Arc::new(tier.with_billing_day(day))))
         })
     }
 
@@ -82,7 +92,7 @@ impl Billing {
 
     /// Adds its fields as a rule file would say them.
     pub(super) fn describe(&self, rule: &mut Map<String, Value>, condition: &dyn Fn(&Condition) -> Value) {
-        let Self { limit_from, overage, notify, resets_on, response } = self;
+        let Self { limit_from, overage, notify, resets_on, response, tiers: _ } = self;
         let fields = [
             ("limit_from", limit_from.as_ref().map(|it| it.field.to_string().into())),
             ("overage", overage.as_ref().map(|it| if it.is_always() { true.into() } else { condition(it) })),

@@ -85,7 +85,7 @@ fn day_in(text: &str) -> Option<u8> {
     }
 }
 
-fn with_text<T>(facts: &Facts, field: &Field, read: impl FnOnce(&str) -> Option<T>) -> Option<T> {
+pub(super) fn with_text<T>(facts: &Facts, field: &Field, read: impl FnOnce(&str) -> Option<T>) -> Option<T> {
     match field {
         Field::AccountColumn(name) => read(facts.account()?.column_or_own(name)?),
         _ => read(str::from_utf8(&facts.key_value(field).ok()??).ok()?),
