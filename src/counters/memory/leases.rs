@@ -35,7 +35,8 @@ impl OpenUpdate<'_> {
     /// Under a short limit, a lease that has ended is charged as of its last moment.
     pub fn lapse_leases(&mut self) {
         let (Some(leases), now) = (self.shard.leases.get_mut(&self.id), self.now) else { return };
-        let lapsed: Vec<_> = leases.extract_if(.., |lease| lease.ends <= now).collect();
+        let mut lapsed: Vec<_> = leases.extract_if(.., |lease| lease.ends <= now).collect();
+        lapsed.sort_by_key(|lease| lease.ends);
         let Some(limit) = self.update.tier.allowance.limit().filter(|limit| !limit.is_lasting()) else { return };
         for lease in lapsed {
             if self.shard.counter(self.id).is_none() {

@@ -98,8 +98,12 @@ for first = 1, absent and #absent or 0, 1000 do
   end
 end
 
-local effects, write_other_keys = '', nil
-if not all_fit then
+local effects, write_other_keys = all_fit and '', nil
+local stamps_at = counters_at + 16 * counters
+if all_fit and stamps_at < requests_at then
+  effects, write_other_keys = require('stamps')(input, stamps_at, requests_at, KEYS, counters, missing, now, expiry)
+end
+if not effects then
   changed, lives = {}, {}
   effects, write_other_keys = require('requests')({
     input = input, requests_at = requests_at, now = now, keys = KEYS, counters = counters,

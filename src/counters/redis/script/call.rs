@@ -66,7 +66,7 @@ pub struct ScriptCall<'a> {
     estimate: Millis,
     /// The times for which every calendar window in the call is the current one.
     valid: Range<Millis>,
-    /// Only decisions under short limits, with no holds, bans or looks, and one allowance for each counter.
+    /// Only decisions with no holds, bans or looks, and one allowance and one stamp for each counter.
     is_plain: bool,
     key_indexes: HashMap<(RecordId, bool), usize>,
     counters: Vec<CounterDemand<'a>>,
@@ -80,6 +80,8 @@ pub struct ScriptCall<'a> {
 /// What a batch asks of one counter.
 struct CounterDemand<'a> {
     first: &'a CounterUpdate,
+    /// The index of that key, or 0.
+    credits: u64,
     tier_at: u64,
     cost: u64,
 }
@@ -119,20 +121,19 @@ impl<'a> ScriptCall<'a> {
             let claim =
                 update.claim().map_or(0, |_| self.other_key(*client, Cow::Owned(tier.claim(hold.of(update))), false));
             self.is_plain &= operation == Operation::Decide
-                && holds + ban + credits + update.uncut == 0
+                && holds + ban + update.uncut == 0
                 && !update.is_look()
-                && !tier.is_lasting();
+                && update.stamp.map_or(!tier.is_lasting(), |stamp| stamp.slip > 0);
+            if let Some(demand) = self.counters.get_mut((counter as usize).wrapping_sub(1)) {
+                demand.credits = credits;
+            }
 
             let indexes = [tier_at, counter, holds, ban, credits, claim].map(|index| (index as u32).to_le_bytes());
             self.requests.extend_from_slice(indexes.as_flattened());
             put(&mut self.requests, [update.cost, update.held, update.uncut, hold.of(update)]);
             self.requests.extend((update.hold_lifetime() as u32).to_le_bytes());
             self.requests.extend([update.mode as u8, update.overage.into()]);
-            if let Some(Stamp { tab, slip, life, is_copy, needs_copy }) = update.stamp {
-                self.requests.extend(tab.0.to_be_bytes().into_iter().chain([slip as u8 % 2]));
-                put(&mut self.requests, [slip, life]);
-                self.requests.extend([is_copy, needs_copy].map(u8::from));
-            }
+            update.stamp.into_iter().for_each(|stamp| put_stamp(&mut self.requests, stamp));
             match update.detail.as_deref() {
                 Some(&Detail::Claim { token, life }) => put(&mut self.requests, [token, life]),
                 Some(Detail::Posting(posting)) => put_text(&mut self.requests, &describe_posting(posting)),
@@ -194,12 +195,22 @@ impl<'a> ScriptCall<'a> {
 
     fn input(&self) -> Vec<u8> {
         let counters_at = TIERS_AT + self.tiers.len();
-        let requests_at = counters_at + self.counters.len() * 2 * size_of::<f64>();
+        let mut stamps = Vec::new();
+        for (number, CounterDemand { first, credits, cost, .. }) in (1..).zip(&self.counters).filter(|_| self.is_plain)
+        {
+            if let Some(stamp) = first.stamp {
+                stamps.extend([number, *credits as u32].map(u32::to_le_bytes).as_flattened());
+                put(&mut stamps, [if first.tier.is_lasting() { *cost } else { 0 }]);
+                put_stamp(&mut stamps, stamp);
+            }
+        }
+        let requests_at = counters_at + self.counters.len() * 2 * size_of::<f64>() + stamps.len();
         let mut input = Vec::with_capacity(requests_at + self.requests.len());
         put(&mut input, [self.given, self.valid.start, self.valid.end]);
         put(&mut input, [self.counters.len(), counters_at, requests_at, self.is_plain.into()].map(|it| it as u64));
         input.extend_from_slice(&self.tiers);
         self.counters.iter().for_each(|demand| put(&mut input, [demand.tier_at, demand.cost]));
+        input.extend_from_slice(&stamps);
         input.extend_from_slice(&self.requests);
         input
     }
@@ -208,13 +219,13 @@ impl<'a> ScriptCall<'a> {
     fn counter(&mut self, update: &'a CounterUpdate, tier_at: u64) -> u64 {
         let Some(limit) = update.tier.allowance.limit() else { return 0 };
         let index = *self.key_indexes.entry((update.counter(), counts_on_copy(update))).or_insert_with(|| {
-            self.counters.push(CounterDemand { first: update, tier_at, cost: 0 });
-            self.layout.algorithms.push(limit.algorithm);
+            self.counters.push(CounterDemand { first: update, tier_at, cost: 0, credits: 0 });
+            self.layout.algorithms.push((limit.algorithm, update.stamp.is_some()));
             self.counters.len() - 1
         });
         let demand = &mut self.counters[index];
         demand.cost = demand.cost.saturating_add(update.cost);
-        self.is_plain &= demand.first.tier.allowance == update.tier.allowance;
+        self.is_plain &= demand.first.tier.allowance == update.tier.allowance && demand.first.stamp == update.stamp;
         self.layout.counters.push(index);
         index as u64 + 1
     }
@@ -283,6 +294,12 @@ pub fn grant(prefix: &str, clock: ScriptClock, tier: &Tier, client: ClientId, gr
     (credits, command)
 }
 
+fn put_stamp(out: &mut Vec<u8>, Stamp { tab, slip, life, is_copy, needs_copy }: Stamp) {
+    out.extend(tab.0.to_be_bytes().into_iter().chain([slip as u8 % 2]));
+    put(out, [slip, life]);
+    out.extend([is_copy, needs_copy].map(u8::from));
+}
+
 fn describe_posting(posting: &Posting) -> Vec<u8> {
     let mut out = [posting.heard.is_some(), posting.still_counts, posting.closes].map(u8::from).to_vec();
     let heard = posting.heard.unwrap_or_default();
@@ -323,13 +340,14 @@ fn put<const N: usize>(out: &mut Vec<u8>, numbers: [u64; N]) {
 }
 
 /// Redis has no `require`, so each file is put in the place that requires it. A file comes before those it requires.
-const FILES: [(&str, &str); 14] = [
+const FILES: [(&str, &str); 15] = [
     ("requests", include_str!("requests.lua")),
     ("update", include_str!("update.lua")),
     ("mend", include_str!("mend.lua")),
     ("state", include_str!("state.lua")),
     ("holds", include_str!("holds.lua")),
     ("leases", include_str!("leases.lua")),
+    ("stamps", include_str!("stamps.lua")),
     ("credits", include_str!("credits.lua")),
     ("bucket", include_str!("../../../policy/algorithm/bucket.lua")),
     ("fixed_window", include_str!("../../../policy/algorithm/fixed_window.lua")),

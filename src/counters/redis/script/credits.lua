@@ -4,6 +4,7 @@ local call, decode, encode = redis.call, struct.unpack, struct.pack
 local GRANT, GRANT_SIZE, NUMBER, NEVER = '>I6I6', 12, '>I6', 2 ^ 48 - 1
 local MARK, MARK_SIZE, MARK_FIELD_SIZE = '>I6I6i6i6I6I6i6I6I6I6B', 61, 9
 local MOST_CREDITS, MOST_EXPIRIES = 1e12, 500
+local MARK_LASTS, LATE_MARK_LASTS = 86400000, 90 * 86400000
 local Credits = {}
 Credits.__index = Credits
 
@@ -130,6 +131,24 @@ function Credits:change_mark(field, mark, life)
   self.marks[field], self.changed_marks[field] = mark, true
   if mark and mark.is_new then
     self.life = math.max(self.life or 0, life)
+  end
+end
+
+-- Adds to a mark. Without a database nothing else removes old marks, so a gateway's first does.
+function Credits:note(field, mark, life, counted, credits, overage, expire, now)
+  if counted == 0 and credits == 0 and overage == 0 then
+    return
+  end
+  mark.counted, mark.credits, mark.overage = mark.counted + counted, mark.credits + credits, mark.overage + overage
+  mark.time, mark.expires = now, math.max(mark.expires, expire)
+  self:change_mark(field, mark, life)
+  if mark.is_first and not self.version then
+    mark.is_first = false
+    for other, old in pairs(self:all_marks()) do
+      if old and old.time + (old.late_units > 0 and LATE_MARK_LASTS or MARK_LASTS) <= now then
+        self:change_mark(other, false)
+      end
+    end
   end
 end
 

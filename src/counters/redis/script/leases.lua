@@ -20,16 +20,20 @@ end
 
 -- Hands `lapse` the amount and the last moment of each lease that has ended.
 function Leases.open(stored, tier, now, lapse)
-  local leases = setmetatable({ tier = tier }, Leases)
+  local leases, ended = setmetatable({ tier = tier }, Leases), {}
   for at = #FLAG + 1, #stored, LEASE_SIZE do
     local id, settled, amount, due, ends, recalled = decode(LEASE, stored, at)
     if ends > now then
       leases[#leases + 1] = { id = id, settled = settled, amount = amount, due = due, ends = ends,
         is_recalled = recalled == 1 }
     else
-      leases.changed = true
-      lapse(amount, ends - 1)
+      leases.changed, ended[#ended + 1] = true, { amount = amount, ends = ends }
     end
+  end
+  -- An algorithm would take an earlier moment after a later one for a clock that has stepped back.
+  table.sort(ended, function(a, b) return a.ends < b.ends end)
+  for _, lease in ipairs(ended) do
+    lapse(lease.amount, lease.ends - 1)
   end
   leases:add_up(now)
   return leases

@@ -23,8 +23,8 @@ const REFUSALS: [Option<Refusal>; 8] = [
 
 /// What it takes to read the reply to a call.
 pub struct Layout {
-    /// Of each counter.
-    pub(super) algorithms: Vec<Algorithm>,
+    /// Of each counter, with whether it has a stamp.
+    pub(super) algorithms: Vec<(Algorithm, bool)>,
     /// The counter of each update that has one.
     pub(super) counters: Vec<usize>,
 }
@@ -44,6 +44,8 @@ pub struct ScriptOutput<'a> {
     pub unreadable: Vec<String>,
     counters: Vec<Counter>,
     counter_of_update: vec::IntoIter<usize>,
+    /// If all requests passed: for each counter its credits, and its debt + 1 or 0. Empty if none has a stamp.
+    balances: Vec<(u64, u64)>,
     /// None if all requests passed.
     effects: Option<&'a [u8]>,
 }
@@ -53,12 +55,28 @@ impl<'a> ScriptOutput<'a> {
         let now = number(&mut bytes)?;
         let has_run = !bytes.is_empty();
         let mut counters = Vec::with_capacity(layout.algorithms.len());
-        for algorithm in layout.algorithms.into_iter().filter(|_| has_run) {
+        for &(algorithm, _) in layout.algorithms.iter().filter(|_| has_run) {
             counters.push(Counter::from_record(algorithm, bytes.split_off(..Counter::record_size(algorithm))?));
         }
-        let (unreadable, effects) =
-            if bytes.is_empty() { (Vec::new(), None) } else { (names(&mut bytes)?, Some(bytes)) };
-        Some(Self { now, has_run, unreadable, counters, counter_of_update: layout.counters.into_iter(), effects })
+        let (mut unreadable, mut balances, mut effects) = (Vec::new(), Vec::new(), None);
+        match bytes.split_off_first() {
+            None => {}
+            Some(0) => (unreadable, effects) = (names(&mut bytes)?, Some(bytes)),
+            Some(_) => {
+                for (_, is_stamped) in layout.algorithms {
+                    balances.push(if is_stamped { (number(&mut bytes)?, number(&mut bytes)?) } else { (0, 0) });
+                }
+            }
+        }
+        Some(Self {
+            now,
+            has_run,
+            unreadable,
+            counters,
+            counter_of_update: layout.counters.into_iter(),
+            balances,
+            effects,
+        })
     }
 
     /// The standings of the next request.
@@ -98,7 +116,14 @@ impl<'a> ScriptOutput<'a> {
 
     fn effect(&mut self, update: &CounterUpdate) -> Option<CounterEffect> {
         let Some(rest) = &mut self.effects else {
-            return Some(CounterEffect { added: update.cost, ..CounterEffect::default() });
+            let counter = self.counter_of_update.as_slice().first();
+            let (credits, debt) = counter.and_then(|&counter| self.balances.get(counter)).copied().unwrap_or_default();
+            return Some(CounterEffect {
+                added: update.cost,
+                credits,
+                debt: debt.checked_sub(1),
+                ..CounterEffect::default()
+            });
         };
         Some(CounterEffect {
             refusal: *REFUSALS.get(usize::from(*rest.split_off_first()?))?,

@@ -2,6 +2,7 @@
 -- function that writes the keys that are not counters.
 local decode, encode, Update, new_state = struct.unpack, struct.pack, require('update'), require('state')
 local LOG, CHECK, SETTLE, REFUND, POST = 4, 2, 4, 7, 8
+local EFFECTS = '\0'
 
 local function read_tier(batch, at)
   local kind, capacity, _, first, second, third, kind_length, is_lasting, debt_cap, ban, shadow, counts_overage,
@@ -85,5 +86,5 @@ return function(batch)
   end
   state.flag_holds()
   state.append_leases()
-  return list_unreadable(state) .. table.concat(effects), state.write_other_keys
+  return EFFECTS .. list_unreadable(state) .. table.concat(effects), state.write_other_keys
 end

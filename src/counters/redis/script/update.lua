@@ -4,7 +4,6 @@ local DECIDE, PEEK, SETTLE, RESTORE, RENEW, REFUND, POST, ALIGN, LEASE = 1, 3, 4
 local EXACT, FORCED, LOOK = 1, 2, 3
 local PASSES, SPENT, HELD, BANNED, TOO_LARGE, UNREADABLE, UNKNOWN, LEASED = 0, 1, 2, 3, 4, 5, 6, 7
 local EFFECT, MOST_USAGE = '<BBdddddddddd', 2 ^ 44
-local MARK_LASTS, LATE_MARK_LASTS = 86400000, 90 * 86400000
 local encode, min, max = struct.pack, math.min, math.max
 local Update, Mend = {}, nil
 
@@ -107,24 +106,9 @@ local function pay(update, used, cost)
   return min(from_limit + rest, max(most - used, 0)), from_credits, update.overage and rest or 0, expire
 end
 
--- Adds to the mark of the update's slip. Without a database nothing else removes old marks, so a gateway's first does.
 local function note(update, counted, credits, overage, expire, now)
-  local mark = update.mark
   counted = update.tier.is_lasting and counted or 0
-  if counted == 0 and credits == 0 and overage == 0 then
-    return
-  end
-  mark.counted, mark.credits, mark.overage = mark.counted + counted, mark.credits + credits, mark.overage + overage
-  mark.time, mark.expires = now, max(mark.expires, expire)
-  update.credits:change_mark(update.field, mark, update.life)
-  if mark.is_first and not update.credits.version then
-    mark.is_first = false
-    for field, old in pairs(update.credits:all_marks()) do
-      if old and old.time + (old.late_units > 0 and LATE_MARK_LASTS or MARK_LASTS) <= now then
-        update.credits:change_mark(field, false)
-      end
-    end
-  end
+  update.credits:note(update.field, update.mark, update.life, counted, credits, overage, expire, now)
 end
 
 local function effect(update, added, from_credits, expire, overage, wait)
