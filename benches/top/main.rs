@@ -35,7 +35,7 @@ fn recording(users: u32, others: u32) -> Duration {
         (headers, uri, (0x0a00_0000 + number % others).to_be_bytes())
     };
     let requests: Vec<_> = (0..users).map(request).collect();
-    let fleet = Fleet::new(&Store::open(&StoreSettings::default(), Default::default()).unwrap(), None);
+    let fleet = Fleet::new("bench", &Store::open(&StoreSettings::default(), Default::default()).unwrap(), None);
     let identity = Identity { user: "header.x-user-id".parse().ok(), ..Identity::default() };
     let (metrics, recorder) = (Metrics::new(), fleet.top.recorder());
     let series = Series::default().next(["per-user"], ["api"]);
@@ -51,7 +51,7 @@ fn recording(users: u32, others: u32) -> Duration {
         start.elapsed() / REQUESTS
     };
     let recorded = per_request(&|facts| {
-        recorder.record(facts, None, &rules);
+        recorder.record(facts, None, None, &rules);
         metrics.count(Decision::Allowed);
         metrics.decided_in(Duration::from_micros(2));
         series.count(0, RuleDecision::Allowed);

@@ -35,6 +35,21 @@ tests:
           - exp_labels: {severity: warning, instance: a}
             exp_annotations: {summary: a rejected an edit and runs on its old rules. Its log says why.}
 
+  - name: a gateway that keeps other rules fires, and a rolling edit does not
+    interval: 1m
+    input_series:
+      - {series: 'penstock_rules_info{job="p",instance="a",digest="new"}', values: 1+0x8}
+      - {series: 'penstock_rules_info{job="p",instance="b",digest="old"}', values: 1 1 stale}
+      - {series: 'penstock_rules_info{job="p",instance="b",digest="new"}', values: _ _ 1+0x6}
+      - {series: 'penstock_rules_info{job="p",instance="c",digest="old"}', values: 1+0x8}
+    alert_rule_test:
+      - {eval_time: 6m, alertname: PenstockRulesDiffer}
+      - eval_time: 8m
+        alertname: PenstockRulesDiffer
+        exp_alerts:
+          - exp_labels: {severity: warning, job: p, instance: c, digest: old}
+            exp_annotations: {summary: c runs other rules than most gateways do.}
+
   - name: pods under any job fire when one fails and when all are gone, and a replaced pod does not
     interval: 1m
     input_series:

@@ -34,6 +34,16 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} rejected an edit and runs on its old rules. Its log says why."
 
+      # The odd ones out among a job's gateways. If they are evenly split, all are.
+      - alert: PenstockRulesDiffer
+        expr: |
+          penstock_rules_info unless on (job, digest)
+            (count by (job, digest) (penstock_rules_info) > on (job) group_left count by (job) (penstock_rules_info) / 2)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} runs other rules than most gateways do."
+
       - alert: PenstockRestartNeeded
         expr: penstock_restart_needed == 1
         for: 30m

@@ -22,6 +22,8 @@ use crate::policy::request::{Account, AccountFault, Facts};
 use crate::policy::rules::RuleSet;
 use crate::telemetry::Metrics;
 
+const MOST_VARIANTS: usize = 10;
+
 pub struct Directory {
     settings: AccountSettings,
     expected: Arc<Expectations>,
@@ -203,6 +205,38 @@ impl Directory {
             Source::Service(service) => service.accounts().find(|it| is_it(it.id())).map(|it| it.id().to_owned()),
         };
         spawn_blocking(search).await.ok()?
+    }
+
+    /// The different ways in which requests see an account, since its keys may have fields of their own. It looks at each
+    /// key, on another thread. Of a look-up service, only the cached answers are known.
+    pub async fn variants(&self, id: &str) -> Vec<Account> {
+        let (source, id) = (self.source.clone(), id.to_owned());
+        let distinct = move || {
+            let mut variants = Vec::<Account>::new();
+            let take = |account: Account| {
+                if variants.len() < MOST_VARIANTS && variants.iter().all(|known| !known.columns().eq(account.columns()))
+                {
+                    variants.push(account);
+                }
+            };
+            match source {
+                Source::File(file) => file.table.load_full().by_each_key(&id, wall_clock()).for_each(take),
+                Source::Books(register) => register.by_each_key(&id).for_each(take),
+                Source::Service(service) => service.accounts().filter(|it| it.id() == id).for_each(take),
+            }
+            variants
+        };
+        spawn_blocking(distinct).await.unwrap_or_default()
+    }
+
+    /// Equal at gateways that have equal accounts. A look-up service has none.
+    pub fn digest(&self) -> Option<String> {
+        let digest = match &self.source {
+            Source::File(file) => file.table.load().digest,
+            Source::Books(register) => xxhash_rust::xxh3::xxh3_64(&register.latest_change()?.to_le_bytes()),
+            Source::Service(_) => return None,
+        };
+        Some(format!("{digest:016x}"))
     }
 
     /// Changes whenever the file has been read again, whether or not it was accepted.

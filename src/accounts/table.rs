@@ -9,6 +9,7 @@ use foldhash::HashSet;
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::KeyDigest;
 use super::draft::{Draft, NO_KEY};
@@ -32,6 +33,8 @@ pub struct Table {
     /// The first row of each account.
     by_id: HashTable<u32>,
     hasher: RandomState,
+    /// Equal for equal rows, in whatever order they and their columns are.
+    pub digest: u64,
 }
 
 struct Row {
@@ -46,6 +49,15 @@ struct Row {
 impl Row {
     fn cells<'t>(&self, text: &'t str) -> &'t str {
         &text[self.start as usize..self.end as usize]
+    }
+
+    /// `seeds` stand for the columns.
+    fn digest(&self, text: &str, seeds: &[u64]) -> u64 {
+        let cells = self.cells(text).split(Account::SEPARATOR).zip(seeds).filter(|(cell, _)| !cell.is_empty());
+        let sum = cells.fold(u64::from(self.key_ends), |sum, (cell, &seed)| {
+            sum.wrapping_add(xxh3_64_with_seed(cell.as_bytes(), seed))
+        });
+        xxh3_64_with_seed(&sum.to_le_bytes(), self.key[0])
     }
 
     fn id<'t>(&self, text: &'t str) -> &'t str {
@@ -73,6 +85,13 @@ impl Table {
     /// With the fields of the account's first row.
     pub fn by_id(&self, id: &str) -> Option<Account> {
         Some(self.first_of(id)?.with_ancestors(|id| self.first_of(id)))
+    }
+
+    /// The account as each of its keys that still work has it.
+    pub fn by_each_key<'a>(&'a self, id: &'a str, now: Millis) -> impl Iterator<Item = Account> {
+        let works =
+            move |row: &&Row| row.key != KEYLESS && now / 1000 < row.key_ends.into() && row.id(&self.text) == id;
+        self.rows.iter().filter(works).map(|row| self.account(row).with_ancestors(|id| self.first_of(id)))
     }
 
     fn first_of(&self, id: &str) -> Option<Account> {
@@ -184,6 +203,8 @@ impl TableBuilder {
             let rehash = |it: &u32| hasher.hash_one(row(it).id(&text));
             by_id.entry(hasher.hash_one(id), |it| row(it).id(&text) == id, rehash).or_insert(index);
         }
-        Ok((Table { columns: columns.into(), text, rows, by_key, by_id, hasher }, warning))
+        let seeds = Vec::from_iter([0].into_iter().chain(columns.iter().map(|name| xxh3_64(name.as_bytes()))));
+        let digest = rows.iter().fold(0, |sum: u64, row| sum.wrapping_add(row.digest(&text, &seeds)));
+        Ok((Table { columns: columns.into(), text, rows, by_key, by_id, hasher, digest }, warning))
     }
 }

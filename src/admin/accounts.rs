@@ -30,6 +30,8 @@ input! {
     struct AccountsQuery in Query {
         /// A part of the name, in any letter case.
         search: Option<String> = text("a text").optional(),
+        /// Only the members of this account.
+        parent: Option<String> = text("a text").optional(),
         /// The next of the page before.
         after: Option<String> = text("a text").optional(),
         limit: usize = page_size(),
@@ -87,7 +89,8 @@ pub async fn read(call: AdminCall<'_>, (): ()) -> Result<ShownAccount, AdminErro
 
 pub async fn list(call: AdminCall<'_>, query: AccountsQuery) -> Result<AccountPage, AdminError> {
     let (after, search) = (query.after.unwrap_or_default(), query.search.unwrap_or_default());
-    let mut accounts = registrar(call)?.accounts(after, search.trim().to_owned(), query.limit + 1).await?;
+    let mut accounts =
+        registrar(call)?.accounts(after, search.trim().to_owned(), query.parent, query.limit + 1).await?;
     let next = cut_page(&mut accounts, query.limit).map(|last| last.id.clone());
     Ok(AccountPage { accounts: accounts.into_iter().map(Into::into).collect(), next })
 }

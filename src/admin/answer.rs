@@ -15,6 +15,7 @@ use serde_json::{Value, json};
 
 use crate::accounts::Refused;
 use crate::counters::{ChangeError, Unavailable};
+use crate::fleet::Unreachable;
 use crate::policy::rules::InvalidKeyValues;
 use crate::telemetry;
 
@@ -180,6 +181,15 @@ impl From<ChangeError> for AdminError {
                 Self::new(StatusCode::SERVICE_UNAVAILABLE, format!("The database is unavailable: {error}."))
             }
             ChangeError::Unavailable(_) | ChangeError::NotKept(_) => Unavailable.into(),
+        }
+    }
+}
+
+impl From<Unreachable> for AdminError {
+    fn from(cause: Unreachable) -> Self {
+        match cause {
+            Unreachable::Redis(unavailable) => unavailable.into(),
+            Unreachable::Database(_) => Self::new(StatusCode::SERVICE_UNAVAILABLE, cause),
         }
     }
 }

@@ -2,18 +2,20 @@
 
 use std::time::Duration;
 
+use http::header::AUTHORIZATION;
+use jiff::Timestamp;
 use tokio::time::timeout;
 use tracing::field::display;
 
 use super::route::AdminCall;
 use super::standing::{RuleCounter, find_account, key_fields};
 use crate::accounts::{KeyDigest, Lookup, Refused, holds_own_key};
+use crate::fleet::Clue;
 use crate::policy::ClientId;
 use crate::policy::algorithm::Millis;
 use crate::policy::pricing::Unit;
 use crate::policy::request::{Field, canonical_authorization, fingerprint};
-use http::header::AUTHORIZATION;
-use jiff::Timestamp;
+use crate::policy::rules::cut_text;
 
 /// How long a change waits for Redis or the look-up service to tell whom it is about.
 const NAMING_TIMEOUT: Duration = Duration::from_secs(1);
@@ -35,6 +37,8 @@ pub struct Details {
     pub fields: Option<String>,
     pub field: Option<String>,
     pub value: Option<String>,
+    pub limit: Option<String>,
+    pub times: Option<f64>,
     pub amount: Option<i64>,
     pub credits: Option<u64>,
     /// Of those two.
@@ -47,11 +51,11 @@ pub struct Details {
 
 macro_rules! log {
     ($level:ident, $details:expr, $($message:tt)+) => {{
-        let Details { rule, key, account, id, key_id, replaces, parent, fields, field, value, amount, credits, unit, expires, grant, reason, ends } = $details;
+        let Details { rule, key, account, id, key_id, replaces, parent, fields, field, value, limit, times, amount, credits, unit, expires, grant, reason, ends } = $details;
         let (amount, credits) = (amount.map(|it| figure(it, *unit)), credits.map(|it| figure(it as i64, *unit)));
         let [expires, ends] = [expires, ends].map(|time| time.map(|time| display(timestamp(time))));
         let id = id.map(display);
-        tracing::$level!(rule, key, account, id, key_id, replaces, parent, fields, field, value, amount, credits, expires, grant, reason, ends, $($message)+);
+        tracing::$level!(rule, key, account, id, key_id, replaces, parent, fields, field, value, limit, times, amount, credits, expires, grant, reason, ends, $($message)+);
     }};
 }
 
@@ -182,13 +186,14 @@ pub async fn identify(call: AdminCall<'_>, field: &Field, value: &str) -> (Strin
 /// The key of a counter as logs show it, if a refusal, the top lists or a ban has told it.
 async fn key_seen(AdminCall { gateway, snapshot, .. }: AdminCall<'_>, id: ClientId) -> Option<String> {
     let id = id.to_string();
-    let refusals = gateway.top.refusals(|refusal| refusal.id.as_ref() == Some(&id));
+    let refusals = gateway.fleet.refusals.filed_under([Clue::new("id", &id)]).await;
+    let refusals = refusals.into_iter().chain(gateway.fleet.refusals.own(|refusal| refusal.id.as_ref() == Some(&id)));
     if let Some(key) = refusals.into_iter().find_map(|refusal| refusal.key) {
         return Some(key);
     }
     let busiest = gateway.top.counters(snapshot.rules.rules()).await;
-    match busiest.into_iter().find(|(_, counter)| counter.id.as_ref() == Some(&id)) {
-        Some((_, counter)) => Some(counter.key),
+    match busiest.into_iter().find(|counter| counter.id == id) {
+        Some(counter) => Some(counter.key),
         None => gateway.bans.by_rule().await.ok()?.into_iter().find(|ban| ban.id == id)?.key,
     }
 }
@@ -202,11 +207,8 @@ fn show(call: AdminCall<'_>, field: &Field, value: &str) -> String {
     identity.redaction.show(field, &value).into_owned()
 }
 
-fn cut(mut text: String) -> String {
-    if let Some((end, _)) = text.char_indices().nth(LONGEST_VALUE) {
-        text.replace_range(end.., "…");
-    }
-    text
+fn cut(text: String) -> String {
+    cut_text(&text, LONGEST_VALUE)
 }
 
 fn timestamp(time: Millis) -> Timestamp {

@@ -10,20 +10,19 @@ use http::header::AUTHORIZATION;
 use ipnet::IpNet;
 use schemars::JsonSchema;
 use serde::Serialize;
-use serde_json::json;
 
 use super::answer::{AdminError, Done};
 use super::audit::{Details, PendingChange, identify};
-use super::input::{Shape, input, one_of, reason, text, trimmed_text};
+use super::input::{Shape, input, length_of_time, one_of, reason, text, trimmed_text};
 use super::route::AdminCall;
-use super::standing::{ClientFields, RuleCounter, WhichTiers};
-use crate::config::{self, FieldSource};
+use super::standing::{ClientFields, RuleCounter, WhichTiers, find_account};
+use crate::accounts::{KeyDigest, Lookup, holds_own_key};
+use crate::config::FieldSource;
 use crate::counters::wall_clock;
-use crate::fleet::{Ban, BanTarget, NotBanned, RuleBan, Unreachable};
-use crate::policy::algorithm::{DAY, Millis};
+use crate::fleet::{Ban, BanTarget, MOST_DECREES, NotDecreed, RuleBan};
+use crate::policy::algorithm::Millis;
 use crate::policy::request::{Field, Identity, canonical_authorization, fingerprint};
 
-const LONGEST_BAN: Millis = 366 * DAY;
 const LONGEST_VALUE: usize = 8_192;
 /// How many bans of rules are looked up in the store at once.
 const LOOK_UPS: usize = 500;
@@ -75,7 +74,7 @@ impl ShownBan {
         let Some(limiting) = rule.limiting().filter(|_| !rule.shadow) else { return Ok(None) };
         let counter = RuleCounter { index, rule, id };
         let standing = counter.standing(call, &ClientFields::default(), WhichTiers::Numbered(None)).await?;
-        Ok(standing.tiers.first().filter(|(_, standing)| standing.wait > 0).map(|(_, standing)| Self {
+        Ok(standing.tiers.first().filter(|(_, standing, _)| standing.wait > 0).map(|(_, standing, _)| Self {
             field: limiting.key.names().join(" "),
             value: ban.key.clone(),
             reason: None,
@@ -90,7 +89,7 @@ pub async fn list(call: AdminCall<'_>, (): ()) -> Result<BanList, AdminError> {
     if !call.query.is_empty() {
         return Err(AdminError::bad_request("The list of bans takes no parameters."));
     }
-    let mut bans: Vec<_> = call.gateway.bans.by_hand().await?.iter().map(|ban| ShownBan::by_hand(ban)).collect();
+    let mut bans: Vec<_> = call.gateway.bans.by_hand.list().await?.iter().map(|ban| ShownBan::by_hand(ban)).collect();
     for noted in call.gateway.bans.by_rule().await?.chunks(LOOK_UPS) {
         bans.extend(try_join_all(noted.iter().map(|ban| ShownBan::by_rule(call, ban))).await?.into_iter().flatten());
     }
@@ -104,13 +103,13 @@ input! {
         /// For ip, an address or a range.
         value: String = trimmed_text(LONGEST_VALUE),
         /// A length of time, or seconds. At most 366 days.
-        r#for: Millis = length(),
+        r#for: Millis = length_of_time(),
         reason: Option<String> = reason().optional(),
     }
 }
 
 pub async fn add(call: AdminCall<'_>, NewBan { field, value, r#for, reason }: NewBan) -> Result<ShownBan, AdminError> {
-    let identity = &call.snapshot.settings.identity;
+    let (identity, (field, value)) = (&call.snapshot.settings.identity, in_place_of_key(call, field, value).await?);
     if let Some(source) = FieldSource::missing_for(&field, &call.snapshot.settings) {
         let (lack, fix) = source.lack_and_fix();
         return Err(AdminError::bad_request(format!("A ban on {field} would stop nobody, since {lack}; {fix}.")));
@@ -122,15 +121,33 @@ pub async fn add(call: AdminCall<'_>, NewBan { field, value, r#for, reason }: Ne
     let whom = banned(call, &field, &value, &shown).await;
     let ban = Ban { target, field: field.to_string(), value: shown, reason, ends: wall_clock() + r#for };
     let change = PendingChange::new("a ban", Details { reason: ban.reason.clone(), ends: Some(ban.ends), ..whom });
-    match call.gateway.bans.add(ban.clone()).await {
+    match call.gateway.bans.by_hand.add(ban.clone()).await {
         Ok(()) => change.confirm("a client was banned"),
-        Err(NotBanned::Unreachable(cause)) => return Err(unreachable(cause)),
-        Err(fault @ NotBanned::TooMany) => {
+        Err(NotDecreed::Unreachable(cause)) => return Err(cause.into()),
+        Err(NotDecreed::TooMany) => {
             change.withdraw();
+            let fault = format!(
+                "There are {MOST_DECREES} bans already. Lift some, or put the list in a rule with \"action: block\"."
+            );
             return Err(AdminError::new(StatusCode::CONFLICT, fault));
         }
     }
     Ok(ShownBan::by_hand(&ban))
+}
+
+/// People do give an API key in place of a name. It stands for its account, so that it is never shown.
+async fn in_place_of_key(call: AdminCall<'_>, field: Field, value: String) -> Result<(Field, String), AdminError> {
+    let is_name =
+        field == Field::Account || (field == Field::User && !call.snapshot.settings.identity.redaction.hides(&field));
+    let Some(key) = KeyDigest::of(value.as_bytes()).filter(|_| is_name) else { return Ok((field, value)) };
+    match find_account(call.snapshot, Lookup::Key(&key)).await {
+        Ok(Some(owner)) => Ok((Field::Account, owner.id().to_owned())),
+        _ if holds_own_key(value.as_bytes()) => {
+            Err(AdminError::bad_request("value is an API key that no account has."))
+        }
+        // A ban must not wait for a look-up service that is down.
+        Ok(None) | Err(_) => Ok((field, value)),
+    }
 }
 
 /// Whom a ban is about, for the log. `shown` is its `value` as the list of bans has it.
@@ -154,12 +171,14 @@ input! {
 }
 
 pub async fn lift(call: AdminCall<'_>, query: BanQuery) -> Result<Done, AdminError> {
-    let (name, value) = (query.field.to_string(), query.value.trim());
-    let (target, shown) = target(&query.field, value, &call.snapshot.settings.identity).unzip();
-    let is_it = |ban: &Ban| Some(ban.target) == target || (ban.field == name && ban.value == value);
-    let whom = banned(call, &query.field, value, &shown.unwrap_or_default()).await;
+    let (identity, name, value) = (&call.snapshot.settings.identity, query.field.to_string(), query.value.trim());
+    let (field, meant) = in_place_of_key(call, query.field.clone(), value.to_owned()).await?;
+    let (as_given, (target, shown)) =
+        (target(&query.field, value, identity).unzip().0, target(&field, &meant, identity).unzip());
+    let is_it = |ban: &Ban| [as_given, target].contains(&Some(ban.target)) || (ban.field == name && ban.value == value);
+    let whom = banned(call, &field, &meant, &shown.unwrap_or_default()).await;
     let mut change = PendingChange::new("the lifting of a ban", whom);
-    let Some(ban) = call.gateway.bans.lift(is_it).await.map_err(unreachable)? else {
+    let Some(ban) = call.gateway.bans.by_hand.lift(is_it).await? else {
         change.withdraw();
         return Err(if target.is_some() {
             AdminError::not_found(NO_SUCH_BAN)
@@ -172,24 +191,8 @@ pub async fn lift(call: AdminCall<'_>, query: BanQuery) -> Result<Done, AdminErr
     Ok(Done)
 }
 
-fn unreachable(cause: Unreachable) -> AdminError {
-    match cause {
-        Unreachable::Redis(unavailable) => unavailable.into(),
-        Unreachable::Database(_) => AdminError::new(StatusCode::SERVICE_UNAVAILABLE, cause),
-    }
-}
-
 fn banned_field() -> Shape<Field> {
     one_of([("ip", Field::Ip), ("user", Field::User), ("account", Field::Account)])
-}
-
-fn length() -> Shape<Millis> {
-    let expected = "a length of time up to 366 days, as in \"1h\", or a number of seconds";
-    Shape::new(json!({"type": ["string", "integer"]}), expected, |value| {
-        let length =
-            value.as_str().map_or_else(|| value.as_u64()?.checked_mul(1000), |text| config::duration(text).ok());
-        length.filter(|length| (1..=LONGEST_BAN).contains(length))
-    })
 }
 
 /// Whom the value names, and how that is shown. None if it should be an address and is not.

@@ -36,7 +36,7 @@ input! {
 
 pub async fn under_one_rule(call: AdminCall<'_>, query: CounterQuery) -> Result<Figures, AdminError> {
     let (counter, client, which) = query.resolve(call).await?;
-    let (_, standing) =
+    let (_, standing, _) =
         counter.standing(call, &client, which).await?.tiers.pop().ok_or_else(|| AdminError::bad_request(NO_TIER))?;
     Ok(Figures::of(standing, counter.rule))
 }
@@ -150,7 +150,7 @@ async fn under_rule(
             id: id.to_string(),
             r#override: standing.override_index,
             limit_is_certain: standing.limit_is_certain,
-            figures: standing.tiers.first().map(|&(_, standing)| Figures::of(standing, rule)).unwrap_or_default(),
+            figures: standing.tiers.first().map(|&(_, standing, _)| Figures::of(standing, rule)).unwrap_or_default(),
         });
     }
     Ok(shown)

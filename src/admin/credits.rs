@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::answer::AdminError;
 use super::audit::{Details, PendingChange};
-use super::input::{Shape, client_id, expiry, input, reason, text, texts_as, whole_number};
+use super::input::{Shape, client_id, expiry, input, key_values, reason, text, texts_as, whole_number};
 use super::route::AdminCall;
 use super::standing::{RuleCounter, find_account, key_fields};
 use crate::accounts::Lookup;
@@ -198,14 +198,6 @@ pub async fn statement(call: AdminCall<'_>, query: CreditsQuery) -> Result<Credi
         entries: entries.into_iter().map(show).collect(),
         next,
         note,
-    })
-}
-
-fn key_values() -> Shape<Vec<String>> {
-    let expected = "a text, or a list with one for each field of the rule's key";
-    Shape::new(json!({"type": ["string", "array"], "items": {"type": "string"}}), expected, |key| {
-        let values = key.as_array().map_or(std::slice::from_ref(key), Vec::as_slice);
-        values.iter().map(|value| value.as_str().filter(|text| !text.is_empty()).map(str::to_owned)).collect()
     })
 }
 

@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 
 use bytes::Bytes;
+use futures_util::future::OptionFuture;
 use http::Method;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -12,7 +13,7 @@ use super::answer::AdminError;
 use super::input::{Shape, input, text, texts_as};
 use super::route::AdminCall;
 use crate::doors::proxy::hygiene;
-use crate::offline::explanation::{DryRun, Explanation, request_head};
+use crate::offline::explanation::{DryRun, Explanation, Outcome, request_head};
 use crate::pipeline::Snapshot;
 use crate::policy::request::{Descriptor, Facts};
 
@@ -28,6 +29,8 @@ input! {
         domain: Option<String> = text("a text").optional(),
         /// Entries such as "KEY=VALUE".
         descriptors: Result<Vec<(String, String)>, AdminError> = entries().or(json!([])).if_used(),
+        /// Also tell what the request would get now, with the counters as they are.
+        live: bool = Shape::new(json!({"type": "boolean"}), "true or false", Value::as_bool).or(false),
     }
 }
 
@@ -39,15 +42,21 @@ pub struct Explained {
     /// As penstock explain prints it.
     text: String,
     warning: Option<String>,
+    /// With live.
+    #[serde(flatten)]
+    outcome: Option<Outcome>,
 }
 
 pub async fn explain(call: AdminCall<'_>, asked: ExplainBody) -> Result<Explained, AdminError> {
     let Snapshot { settings, rules, accounts, .. } = call.snapshot;
-    let dry_run = DryRun { accounts: accounts.as_ref(), gateway: Some(call.gateway) };
+    let dry_run = DryRun { accounts: accounts.as_ref(), gateway: Some(call.gateway), limiter: None };
+    let live_run = asked.live.then_some(DryRun { limiter: Some(call.limiter), ..dry_run });
     if let Some(domain) = &asked.domain {
         let entries = asked.descriptors?;
         let entries = entries.iter().map(|(key, value)| (key.as_str(), value.as_str())).collect();
-        return explained(&dry_run.descriptor(settings, rules, &Descriptor { domain, entries }).await);
+        let descriptor = Descriptor { domain, entries };
+        let explain = async |run: DryRun| run.descriptor(settings, rules, &descriptor).await;
+        return explained(&explain(dry_run).await, OptionFuture::from(live_run.map(explain)).await);
     }
 
     let (url, method, ip, headers) = (asked.url?, asked.method?, asked.ip?, asked.headers?);
@@ -58,14 +67,20 @@ pub async fn explain(call: AdminCall<'_>, asked: ExplainBody) -> Result<Explaine
     hygiene::clean_request(&mut head, ip, &settings.identity).map_err(|flaw| {
         unfit(format!("the gateway would answer {} before any rule. {flaw}", flaw.status().as_u16()))
     })?;
-    let facts = Facts::new(&head.method, &head.uri, &head.headers, ip, &settings.identity);
-    explained(&dry_run.request(settings, rules, facts, &content).await.map_err(unfit)?)
+    let facts = || Facts::new(&head.method, &head.uri, &head.headers, ip, &settings.identity);
+    let explain = async |run: DryRun| run.request(settings, rules, facts(), &content).await.map_err(unfit);
+    explained(&explain(dry_run).await?, OptionFuture::from(live_run.map(explain)).await.transpose()?)
 }
 
-fn explained(explanation: &Explanation) -> Result<Explained, AdminError> {
+fn explained(explanation: &Explanation, live: Option<Explanation>) -> Result<Explained, AdminError> {
     let warning = explanation.token_rejection.map(|rejection| format!("The token is ignored: {rejection}"));
     let text = explanation.to_string();
-    Ok(Explained { explanation: serde_json::to_value(explanation).map_err(AdminError::internal)?, text, warning })
+    Ok(Explained {
+        explanation: serde_json::to_value(explanation).map_err(AdminError::internal)?,
+        text,
+        warning,
+        outcome: live.map(|live| live.outcome),
+    })
 }
 
 fn entries() -> Shape<Vec<(String, String)>> {

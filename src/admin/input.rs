@@ -20,11 +20,12 @@ use super::answer::AdminError;
 use crate::config;
 use crate::counters::wall_clock;
 use crate::policy::ClientId;
-use crate::policy::algorithm::Millis;
+use crate::policy::algorithm::{DAY, Millis};
 
 const LONGEST_BODY: usize = 64 * 1024;
 const LONGEST_PAGE: usize = 1_000;
 const LONGEST_REASON: usize = 500;
+const LONGEST_DECREE: Millis = 366 * DAY;
 const BODY_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Declares a struct that is read from the `Query` or the `Body`. Each field is given a [`Shape`], from which its
@@ -270,6 +271,24 @@ pub fn expiry() -> Shape<Millis> {
             None => now + config::duration(text).ok()?,
         };
         (expires > now).then_some(expires)
+    })
+}
+
+/// How long a ban or an override lasts.
+pub fn length_of_time() -> Shape<Millis> {
+    let expected = "a length of time up to 366 days, as in \"1h\", or a number of seconds";
+    Shape::new(json!({"type": ["string", "integer"]}), expected, |value| {
+        let length =
+            value.as_str().map_or_else(|| value.as_u64()?.checked_mul(1000), |text| config::duration(text).ok());
+        length.filter(|length| (1..=LONGEST_DECREE).contains(length))
+    })
+}
+
+pub fn key_values() -> Shape<Vec<String>> {
+    let expected = "a text, or a list with one for each field of the rule's key";
+    Shape::new(json!({"type": ["string", "array"], "items": {"type": "string"}}), expected, |key| {
+        let values = key.as_array().map_or(std::slice::from_ref(key), Vec::as_slice);
+        values.iter().map(|value| value.as_str().filter(|text| !text.is_empty()).map(str::to_owned)).collect()
     })
 }
 

@@ -11,12 +11,15 @@ mod assets;
 mod audit;
 mod bans;
 mod client;
+mod counters_found;
 mod credits;
 mod explain;
+mod fleet;
 mod history;
 mod input;
 mod keys;
 mod openapi;
+mod overrides;
 mod route;
 mod search;
 mod standing;
@@ -24,10 +27,8 @@ mod status;
 mod subject;
 mod table;
 mod talkers;
-mod timeline;
 
 use std::net::SocketAddr;
-use std::rc::Rc;
 use std::sync::Arc;
 
 use http::request::Parts;
@@ -38,7 +39,6 @@ use percent_encoding::percent_decode_str;
 use self::access::Access;
 use self::answer::{AdminError, AdminResponse};
 use self::route::{AdminCall, AdminRoute};
-use self::timeline::Timeline;
 use crate::counters::limiter::Limiter;
 use crate::pipeline::Gateway;
 
@@ -46,7 +46,6 @@ pub struct Admin {
     routes: Vec<AdminRoute>,
     gateway: Arc<Gateway>,
     limiter: Limiter,
-    timeline: Rc<Timeline>,
     /// The address that the listener is bound to.
     bound: SocketAddr,
 }
@@ -54,8 +53,7 @@ pub struct Admin {
 impl Admin {
     /// Call it on the runtime that will serve the listener.
     pub fn new(gateway: Arc<Gateway>, bound: SocketAddr) -> Self {
-        let (limiter, timeline) = (Limiter::new(&gateway.store), Timeline::start(gateway.clone()));
-        Self { routes: table::routes(), gateway, limiter, timeline, bound }
+        Self { routes: table::routes(), limiter: Limiter::new(&gateway.store), gateway, bound }
     }
 
     pub async fn handle(&self, request: Request<Incoming>) -> AdminResponse {
@@ -78,7 +76,6 @@ impl Admin {
                 gateway: &self.gateway,
                 snapshot: &snapshot,
                 limiter: &self.limiter,
-                timeline: &self.timeline,
                 query: request.uri.query().unwrap_or_default(),
                 may_change: check(Access::Change).is_ok(),
             };

@@ -10,7 +10,6 @@ use serde_json::Value;
 use super::access::Access;
 use super::answer::{AdminError, AdminReply, AdminResponse, Done};
 use super::input::{self, Input, Place};
-use super::timeline::Timeline;
 use crate::counters::limiter::Limiter;
 use crate::pipeline::{Gateway, Snapshot};
 use crate::policy::rules::Rule;
@@ -23,7 +22,6 @@ pub struct AdminCall<'a> {
     pub gateway: &'a Gateway,
     pub snapshot: &'a Snapshot,
     pub limiter: &'a Limiter,
-    pub timeline: &'a Timeline,
     /// What stands for `{id}` in the route's path, decoded.
     pub id: &'a str,
     /// As it was sent.

@@ -45,7 +45,7 @@ pub struct ClientStanding {
     /// Whether the client passes beyond the limit. `None` if that depends on the request.
     pub has_overage: Option<bool>,
     /// By the index of the override, or `None` for the rule's own limit. Empty if the client has no limit.
-    pub tiers: Vec<(Option<usize>, Standing)>,
+    pub tiers: Vec<(Option<usize>, Standing, Arc<Tier>)>,
 }
 
 impl<'a> RuleCounter<'a> {
@@ -71,7 +71,7 @@ impl<'a> RuleCounter<'a> {
     ) -> Result<ClientStanding, Unavailable> {
         let mut tiers = Vec::new();
         for (index, tier) in self.tiers(call, client, which) {
-            tiers.push((index, call.limiter.standing(self.charge(&tier)).await?));
+            tiers.push((index, call.limiter.standing(self.charge(&tier)).await?, tier));
         }
         let facts = client.facts(&call.snapshot.settings.identity);
         let limit = self.rule.client_limit(&facts, |field| client.knows(field));
@@ -87,8 +87,18 @@ impl<'a> RuleCounter<'a> {
         })
     }
 
-    /// Each with the index of its override. Those without a limit are left out.
+    /// Each with the index of its override, and as an operator may have changed it. Those without a limit are left out.
     pub fn tiers(self, call: AdminCall, client: &ClientFields, which: WhichTiers) -> Vec<(Option<usize>, Arc<Tier>)> {
+        let changed = |(index, tier)| Some((index, call.gateway.fleet.overrides.tier(tier, self.id)?));
+        self.tiers_by_rule(call, client, which).into_iter().filter_map(changed).collect()
+    }
+
+    fn tiers_by_rule(
+        self,
+        call: AdminCall,
+        client: &ClientFields,
+        which: WhichTiers,
+    ) -> Vec<(Option<usize>, Arc<Tier>)> {
         let numbered = |index| Some((index, self.rule.tier(index)?.clone()));
         let limit =
             self.rule.client_limit(&client.facts(&call.snapshot.settings.identity), |field| client.knows(field));
@@ -185,6 +195,12 @@ impl ClientFields {
             values.extend(account.columns().map(|(name, value)| (Field::AccountColumn(name.into()), value.to_owned())));
         }
         Self { values, account, request }
+    }
+
+    /// The same client, as one of its account's keys has it.
+    pub fn with_account(&self, account: Account) -> Self {
+        let others = self.values.iter().filter(|(field, _)| !matches!(field, Field::Account | Field::AccountColumn(_)));
+        Self::new(others.cloned().collect(), Some(account))
     }
 
     pub fn value(&self, field: &Field) -> Option<&str> {

@@ -8,11 +8,12 @@ use ipnet::IpNet;
 
 use super::answer::AdminError;
 use super::standing::ClientFields;
-use crate::fleet::RecentRefusal;
+use crate::accounts::Directory;
+use crate::fleet::{Clue, RecentRefusal};
 use crate::pipeline::Snapshot;
 use crate::policy::ClientId;
-use crate::policy::request::{AddressKey, Field, Identity, canonical_authorization};
-use crate::policy::rules::{Key, RuleSet};
+use crate::policy::request::{Account, AddressKey, Field, Identity, canonical_authorization};
+use crate::policy::rules::KeyPart;
 
 /// A text is tried as a value of at most so many fields.
 const MOST_FIELDS: usize = 20;
@@ -33,17 +34,18 @@ pub struct SearchSubject {
     /// Set for an address too, as the range that counts as one client.
     pub range: Option<IpNet>,
     pub id: Option<ClientId>,
+    /// The look-up service or the database did not say whether it has an account.
+    pub lookup_failed: bool,
 }
 
 impl SearchSubject {
-    /// Each thing that the text may be.
+    /// Each thing that the text may be. It may be a mistyped key, so a look-up service is sent only its hash.
     pub async fn guesses(text: &str, snapshot: &Snapshot) -> Result<Vec<Self>, AdminError> {
         let identity = &snapshot.settings.identity;
         if range(text, identity).is_some() {
             return Ok(vec![Self::named(Field::Ip, text, snapshot).await?]);
         }
         let as_user = |field: &Field| if identity.names_user(field) { Field::User } else { field.clone() };
-        // Keys come first, so that a real one is never sent to the accounts service as the name of an account.
         let api_keys = snapshot.settings.accounts.iter().flat_map(|accounts| &accounts.key);
         let in_rules = snapshot.rules.rules().iter().filter_map(|rule| rule.limiting()).flat_map(|it| it.key.fields());
         let fields: IndexSet<_> =
@@ -55,8 +57,10 @@ impl SearchSubject {
             // People pass a key on without its `Bearer`.
             let may_lack_scheme = is_authorization && !text.contains(' ') && !is_fingerprint(text);
             for prefix in may_lack_scheme.then_some("Bearer ").into_iter().chain([""]) {
-                let guess = Self { prefix, ..Self::named(field.clone(), &format!("{prefix}{text}"), snapshot).await? };
-                if guess.client.account.is_some() && field != Field::Account {
+                let may_ask = !is_name(&field) || !snapshot.accounts.as_ref().is_some_and(Directory::has_cache);
+                let guess =
+                    Self { prefix, ..Self::read(field.clone(), &format!("{prefix}{text}"), may_ask, snapshot).await? };
+                if guess.client.account.is_some() && !is_name(&field) {
                     return Ok(vec![guess]);
                 }
                 guesses.push(guess);
@@ -71,6 +75,11 @@ impl SearchSubject {
     }
 
     pub async fn named(field: Field, text: &str, snapshot: &Snapshot) -> Result<Self, AdminError> {
+        Self::read(field, text, true, snapshot).await
+    }
+
+    /// Its account is looked up only if it `may_ask`.
+    async fn read(field: Field, text: &str, may_ask: bool, snapshot: &Snapshot) -> Result<Self, AdminError> {
         let identity = &snapshot.settings.identity;
         if is_fingerprint(text) {
             return Ok(Self::opaque(Some(field), text.to_ascii_lowercase()));
@@ -92,17 +101,19 @@ impl SearchSubject {
         };
         let mut fields = IndexSet::from([field.clone(), source.clone()]);
         fields.extend(identity.names_user(&source).then_some(Field::User));
-        let client =
-            ClientFields::with(fields.into_iter().map(|field| (field, value.clone())).collect(), snapshot).await?;
+        let values = Vec::from_iter(fields.into_iter().map(|field| (field, value.clone())));
+        let found = if may_ask { ClientFields::with(values.clone(), snapshot).await.ok() } else { None };
+        let lookup_failed = may_ask && found.is_none();
+        let client = found.unwrap_or_else(|| ClientFields::new(values, None));
 
         let read_as = Some(field.clone());
         // An API key stands for its account.
-        let (field, value) = match &client.account {
+        let (field, value) = match client.account.as_ref().filter(|account| !account.id().is_empty()) {
             Some(account) => (Field::Account, account.id().to_owned()),
             None => (field, value),
         };
         let shown = identity.redaction.show(&field, value.as_bytes()).into_owned();
-        Ok(Self { field: Some(field), read_as, prefix: "", shown, client, range, id: None })
+        Ok(Self { field: Some(field), read_as, prefix: "", shown, client, range, id: None, lookup_failed })
     }
 
     fn opaque(field: Option<Field>, shown: String) -> Self {
@@ -114,6 +125,7 @@ impl SearchSubject {
             client: ClientFields::default(),
             range: None,
             id: None,
+            lookup_failed: false,
         }
     }
 
@@ -123,7 +135,7 @@ impl SearchSubject {
     }
 
     /// Whether the refusal was this client's.
-    pub fn met(&self, refusal: &RecentRefusal, rules: &RuleSet) -> bool {
+    pub fn met(&self, refusal: &RecentRefusal) -> bool {
         let value = match &self.field {
             None => &refusal.id,
             Some(Field::Ip) => &refusal.ip,
@@ -131,20 +143,26 @@ impl SearchSubject {
             Some(Field::Account) => &refusal.account,
             Some(_) => &None,
         };
-        let has_key = || {
-            let (_, rule) = rules.find(refusal.rule.as_deref()?)?;
-            Some(self.is_in(&rule.limiting()?.key, refusal.key.as_deref()?))
-        };
-        value.as_deref().is_some_and(|value| self.covers(value)) || has_key() == Some(true)
+        value.as_deref().is_some_and(|value| self.covers(value)) || self.is_in(&refusal.key_parts)
     }
 
-    /// Whether the client is part of a rule's `key`, given as it is `shown`.
-    pub fn is_in(&self, key: &Key, shown: &str) -> bool {
-        let count = key.fields().count();
-        key.fields().zip(shown.splitn(count, ' ')).any(|(field, value)| match value.strip_prefix("ip:") {
-            Some(stand_in) if self.field == Some(Field::Ip) => self.covers(stand_in),
-            _ => (self.field.as_ref() == Some(field) || self.client.value(field).is_some()) && self.covers(value),
-        })
+    /// Whether the client is a part of this key.
+    pub fn is_in(&self, key: &[KeyPart]) -> bool {
+        key.iter().any(|part| self.covers(&part.value) && self.field_names().contains(&part.field))
+    }
+
+    /// What its latest refusal may be filed under.
+    pub fn clues(&self) -> Vec<Clue> {
+        self.field_names().iter().map(|field| Clue::new(field, &self.shown)).collect()
+    }
+
+    /// The fields that have its value. An account is also the parent of its members.
+    fn field_names(&self) -> IndexSet<String> {
+        let others = match self.field {
+            Some(Field::Account) => vec![Field::AccountColumn(Account::PARENT.into())],
+            _ => self.client.values.iter().map(|(field, _)| field.clone()).collect(),
+        };
+        [field_name(self.field.as_ref())].into_iter().chain(others.iter().map(Field::to_string)).collect()
     }
 
     fn covers(&self, shown: &str) -> bool {
@@ -159,13 +177,18 @@ impl SearchSubject {
     }
 }
 
+/// Whether the field's value is the name of an account.
+pub fn is_name(field: &Field) -> bool {
+    matches!(field, Field::Account | Field::AccountColumn(_))
+}
+
 pub fn field_name(field: Option<&Field>) -> String {
     field.map_or_else(|| "id".to_owned(), Field::to_string)
 }
 
-/// The start of a key that was cut, perhaps in the middle of a character.
+/// The start of a key that was cut.
 fn before_ellipsis(shown: &str) -> Option<&str> {
-    Some(shown.strip_suffix(ELLIPSIS)?.trim_end_matches(char::REPLACEMENT_CHARACTER)).filter(|start| !start.is_empty())
+    shown.strip_suffix(ELLIPSIS).filter(|start| !start.is_empty())
 }
 
 fn is_fingerprint(text: &str) -> bool {

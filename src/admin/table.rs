@@ -12,7 +12,9 @@ use serde_json::{Value, json};
 use super::access::Access::{Change, Open, Read};
 use super::answer::{AdminError, Done};
 use super::route::{AdminCall, AdminRoute, delete, get, patch, post, put};
-use super::{accounts, bans, client, credits, explain, history, keys, openapi, search, status, talkers};
+use super::{
+    accounts, bans, client, credits, explain, fleet, history, keys, openapi, overrides, search, status, talkers,
+};
 use crate::doors::decisions::{CheckInput, CheckReply, SettleInput};
 
 pub fn routes() -> Vec<AdminRoute> {
@@ -25,6 +27,12 @@ pub fn routes() -> Vec<AdminRoute> {
         get("/api/status", Read, "status", "Give what the dashboard polls for")
             .note("Its parameters and its answer may change in any release.")
             .to(status::status),
+        get("/api/gateways", Read, "listGateways", "List the gateways that run, and what each runs")
+            .note("Parameters are ignored.")
+            .to(fleet::gateways),
+        get("/api/upstreams", Read, "listUpstreams", "Tell how each upstream fares at each gateway")
+            .note("Parameters are ignored. Its answer may change in any release.")
+            .to(fleet::upstreams),
         get("/api/accounts", Read, "listAccounts", "List the accounts that Penstock keeps")
             .fails(&[409, 503])
             .to(accounts::list),
@@ -100,13 +108,23 @@ pub fn routes() -> Vec<AdminRoute> {
             .example(json!({"field": "account", "value": "acme"}))
             .fails(&[404, 503])
             .to(bans::lift),
+        put("/api/overrides", Change, "putOverride", "Change one client's limit under one rule, for a while")
+            .example(json!({"rule": "monthly", "key": "acme", "times": 2, "for": "2h", "reason": "a migration"}))
+            .fails(&[404, 409, 503])
+            .to(overrides::add),
+        get("/api/overrides", Read, "listOverrides", "List the overrides that are in force")
+            .note("Parameters are ignored.")
+            .fails(&[503])
+            .to(overrides::list),
+        delete("/api/overrides", Change, "endOverride", "End an override")
+            .example(json!({"rule": "monthly", "key": ["acme"]}))
+            .fails(&[404, 503])
+            .to(overrides::end),
         get("/api/top", Read, "rankClients", "Rank the heaviest clients")
             .example(json!({"by": "key", "rule": "monthly"}))
             .fails(&[404])
             .to(talkers::rank),
-        get("/api/refusals", Read, "listRefusals", "List this gateway's latest refusals")
-            .fails(&[404])
-            .to(talkers::refusals),
+        get("/api/refusals", Read, "listRefusals", "List the latest refusals").fails(&[404]).to(talkers::refusals),
         get("/api/spending", Read, "listSpending", "Give this gateway's model calls since it started")
             .note("Parameters are ignored.")
             .to(talkers::spending),

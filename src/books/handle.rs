@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use super::BooksError;
 use super::accounts::AccountBook;
-use super::bans::BanBook;
 use super::database::Database;
+use super::decrees::DecreeBook;
 use super::folios::Folios;
 use super::health::{DatabaseStatus, Health};
 use super::history::HistoryBook;
@@ -15,6 +15,7 @@ use super::outbox::Outbox;
 use super::outbox_slot::{DATA_ADVICE, NoOutbox, SlotOutbox};
 use super::session::Shared;
 use super::settings::{BooksSettings, DatabaseUrl};
+use super::tables::decrees::DecreeKind;
 
 const FILE_IN_DATA: &str = "books.db";
 const OWN_HISTORY: &str = "history.db";
@@ -89,8 +90,8 @@ impl Books {
         self.database.clone().map(|database| database as _)
     }
 
-    pub fn bans(&self) -> Option<BanBook> {
-        self.database.clone().map(BanBook)
+    pub fn decrees(&self, kind: DecreeKind) -> Option<DecreeBook> {
+        self.database.clone().map(|database| DecreeBook { database, kind })
     }
 
     pub fn outbox(&self) -> Arc<dyn Outbox> {

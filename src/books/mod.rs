@@ -6,9 +6,9 @@
 //! All of that blocks, so it runs on a `Lane`, which is a thread with one connection.
 
 mod accounts;
-mod bans;
 mod copy;
 mod database;
+mod decrees;
 mod folios;
 mod handle;
 mod health;
@@ -25,8 +25,8 @@ mod tables;
 mod tests;
 
 pub use self::accounts::AccountBook;
-pub use self::bans::BanBook;
 pub use self::copy::copy;
+pub use self::decrees::DecreeBook;
 pub use self::folios::*;
 pub use self::handle::Books;
 pub use self::history::HistoryBook;
@@ -34,7 +34,7 @@ pub use self::mirror::Mirror;
 pub use self::outbox::*;
 pub use self::settings::{BooksSettings, DatabaseUrl};
 pub use self::tables::accounts::{AccountEditor, StoredAccount, StoredKey};
-pub use self::tables::bans::StoredBan;
+pub use self::tables::decrees::{DecreeKind, StoredDecree};
 pub use self::tables::feed::{Bookmark, FeedEntry};
 pub use self::tables::history::{HistoryRow, HistorySubject, QUARTER_HOUR};
 pub use self::tables::statements::Statements;

@@ -29,6 +29,7 @@ pub use inputs::Inputs;
 pub use load::{Diagnostics, Loaded, Sources, load};
 pub use notation::{ServerUrl, duration, listen_address};
 pub use rate::{MAX_COUNT, Rate};
+pub use rule_file::{limit_in_place_of, multiplied_limit};
 pub use schema::Schema;
 pub use settings::{
     AccessLogTarget, AccountSettings, AccountSource, AdminSettings, Api, Bounds, CapacitySettings, Concurrency,

@@ -142,6 +142,12 @@ pub fn header_name(text: &str) -> Result<HeaderName, ConfigError> {
     text.parse().map_err(|_| ConfigError::new(format!("invalid header name {}", quoted(text)), fix))
 }
 
+pub fn gateway_name(text: &str) -> Result<String, ConfigError> {
+    let fits = (1..=100).contains(&text.trim().chars().count()) && !text.contains(char::is_control);
+    let unfit = || ConfigError::new(format!("invalid name {}", quoted(text)), "write one line of up to 100 characters");
+    fits.then(|| text.trim().to_owned()).ok_or_else(unfit)
+}
+
 /// The name of a rule or an upstream, which goes into Redis keys, headers and metric labels as it is.
 pub fn name(text: &str) -> Result<&str, ConfigError> {
     let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte);

@@ -5,7 +5,7 @@ use std::time::Duration;
 use redis::cmd;
 use tokio::time::Instant;
 
-use super::link::Link;
+use super::link::{CENSUS, Link};
 use crate::counters::Store;
 
 pub(super) const SCRIPT: &str = include_str!("census.lua");
@@ -28,7 +28,7 @@ pub(super) struct Census {
 
 impl Census {
     pub fn new(link: Link, store: Store) -> Self {
-        Self { key: link.key("gateways"), link, store, believed: 0, lower_since: None }
+        Self { key: link.key(CENSUS), link, store, believed: 0, lower_since: None }
     }
 
     pub async fn update(&mut self) {

@@ -1,9 +1,12 @@
 //! The one way to the other gateways. Any thread may use it; the work is done on the fleet's.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use redis::{Cmd, FromRedisValue, Value, cmd};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::counters::{Store, Unavailable};
@@ -14,6 +17,8 @@ const PUBLISH: &str = "redis.call('HSET', KEYS[1], ARGV[1], ARGV[2]) return redi
 /// Keeps replies short enough not to hold up Redis, however many gateways there are.
 const GATEWAYS_PER_READ: usize = 8;
 const MOST_WAITING: usize = 64;
+/// The key that lists the gateways that run.
+pub(super) const CENSUS: &str = "gateways";
 
 /// Without Redis a gateway is a fleet of one: what it publishes goes nowhere, and there is nothing to gather.
 #[derive(Clone)]
@@ -84,6 +89,41 @@ impl Link {
         if self.has_redis() { self.query(&key, cmd("HKEYS").arg(&key).take()).await } else { Ok(Vec::new()) }
     }
 
+    /// Replaces what this gateway has on `board`. Unlike what is published, it is read only while the gateway runs.
+    pub(super) async fn post(
+        &self,
+        board: &str,
+        message: &impl Serialize,
+        lifetime: Duration,
+    ) -> Result<(), Unavailable> {
+        if !self.has_redis() {
+            return Ok(());
+        }
+        let key = self.key_on(board, self.gateway());
+        self.query(&key, cmd("SETEX").arg(&key).arg(lifetime.as_secs()).arg(json(message)).take()).await
+    }
+
+    /// What each of the other running gateways has on `board`, if anything.
+    pub(super) async fn posts<T: DeserializeOwned>(&self, board: &str) -> Result<Vec<Option<T>>, Unavailable> {
+        if !self.has_redis() {
+            return Ok(Vec::new());
+        }
+        let census = self.key(CENSUS);
+        let running: Vec<String> =
+            self.query(&census, cmd("ZRANGEBYSCORE").arg(&census).arg("-inf").arg("+inf").take()).await?;
+        let others = running.iter().filter(|&gateway| gateway != self.gateway());
+        let mut posts = Vec::new();
+        for keys in Vec::from_iter(others.map(|gateway| self.key_on(board, gateway))).chunks(GATEWAYS_PER_READ) {
+            let messages: Vec<Option<Vec<u8>>> = self.query(&keys[0], cmd("MGET").arg(keys).take()).await?;
+            posts.extend(messages.into_iter().map(|message| serde_json::from_slice(&message?).ok()));
+        }
+        Ok(posts)
+    }
+
+    fn key_on(&self, board: &str, gateway: &str) -> String {
+        self.key(&format!("{{{board}}}:of:{gateway}"))
+    }
+
     pub(super) fn key(&self, name: &str) -> String {
         format!("{}{name}", self.prefix.as_deref().unwrap_or_default())
     }
@@ -123,4 +163,8 @@ impl Courier {
             }
         }
     }
+}
+
+pub(super) fn json(value: &impl Serialize) -> String {
+    serde_json::to_string(value).unwrap_or_default()
 }

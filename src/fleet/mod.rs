@@ -1,4 +1,4 @@
-//! What gateways tell each other: how many they are, whom they ban, how they divide a capacity, and who sends the most.
+//! What gateways tell each other: who they are, whom they ban and refuse, how they divide a capacity, and who sends the most.
 //!
 //! No request waits for any of it. The [`Fleet`] has a thread of its own, and one [`Link`] to the others, with this
 //! gateway's ID and one kept connection to each Redis server. To share something new, [`Link::publish`] it from a duty
@@ -7,30 +7,39 @@
 mod bans;
 mod capacity;
 mod census;
+mod decrees;
 mod link;
+mod overrides;
+mod refusals;
+mod roster;
 #[cfg(test)]
 mod simulation;
 mod stale_accounts;
 mod top;
+mod traffic;
 
 use std::sync::Arc;
 use std::time::Duration;
 use std::{io, thread};
 
-use futures_util::future::join3;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 use tokio::task::{LocalSet, spawn_local};
 use tokio::time::{sleep, timeout};
 
-pub use self::bans::{Ban, BanTarget, Bans, NotBanned, RuleBan, Unreachable};
+pub use self::bans::{Ban, BanTarget, Bans, RuleBan};
 use self::capacity::SharedCapacity;
 use self::census::Census;
+pub use self::decrees::{MOST_DECREES, NotDecreed, Unreachable};
 use self::link::Courier;
 pub use self::link::Link;
+pub use self::overrides::{ClientOverride, LimitChange, Overrides};
+pub use self::refusals::{Clue, RecentRefusal, Refusals};
+pub use self::roster::{AboutGateway, GatewayReport, Roster};
 use self::stale_accounts::StaleAccounts;
 pub use self::top::*;
-use crate::books::BanBook;
+pub use self::traffic::{ALL_TRAFFIC, RequestCounts, STEP, Step, Traffic, line_of_rule};
+use crate::books::Books;
 use crate::counters::Store;
 
 /// The most that shutdown waits for Redis.
@@ -39,7 +48,11 @@ const LEAVE_TIMEOUT: Duration = Duration::from_secs(2);
 pub struct Fleet {
     pub bans: Arc<Bans>,
     pub capacity: SharedCapacity,
+    pub overrides: Overrides,
+    pub refusals: Arc<Refusals>,
+    pub roster: Roster,
     pub top: Arc<Top>,
+    pub traffic: Arc<Traffic>,
     pub stale_accounts: StaleAccounts,
     pub link: Link,
     store: Store,
@@ -51,12 +64,17 @@ pub struct Fleet {
 
 impl Fleet {
     /// Touches no network.
-    pub fn new(store: &Store, bans: Option<BanBook>) -> Arc<Self> {
+    pub fn new(name: &str, store: &Store, books: Option<&Books>) -> Arc<Self> {
         let (link, courier) = Link::new(store);
+        let refusals = Refusals::new(name, link.clone());
         Arc::new(Self {
-            bans: Bans::new(link.clone(), bans),
+            bans: Bans::new(&link, books),
+            overrides: Overrides::new(&link, books),
+            roster: Roster(link.clone()),
+            traffic: Traffic::new(link.clone()),
             capacity: SharedCapacity::new(link.clone(), store.clone()),
-            top: Top::new(link.clone()),
+            top: Top::new(link.clone(), refusals.clone()),
+            refusals,
             stale_accounts: StaleAccounts::new(link.clone()),
             link,
             store: store.clone(),
@@ -66,7 +84,7 @@ impl Fleet {
         })
     }
 
-    /// Starts the thread, and waits until it has tried to learn the bans and the number of gateways. Call it after the
+    /// Starts the thread, and waits until it has tried to learn the decrees and the number of gateways. Call it after the
     /// store has started.
     pub async fn start(self: &Arc<Self>) -> io::Result<()> {
         let Some(courier) = self.courier.lock().take() else { return Ok(()) };
@@ -95,18 +113,23 @@ impl Fleet {
         spawn_local(courier.serve());
         let mut census = Census::new(self.link.clone(), self.store.clone());
         census.update().await;
-        self.bans.catch_up().await;
+        tokio::join!(self.bans.catch_up(), self.overrides.catch_up());
         let _ = joined.send(Ok(()));
 
-        let duties = join3(
-            every(census::INTERVAL, async || census.update().await),
-            every(bans::POLL_INTERVAL, async || self.bans.catch_up().await),
-            every(top::FLUSH_INTERVAL, async || self.top.flush().await),
-        );
+        let duties = async {
+            tokio::join!(
+                every(census::INTERVAL, async || census.update().await),
+                every(decrees::POLL_INTERVAL, async || self.bans.catch_up().await),
+                every(decrees::POLL_INTERVAL, async || self.overrides.catch_up().await),
+                every(refusals::FLUSH_INTERVAL, async || self.refusals.flush().await),
+                every(top::FLUSH_INTERVAL, async || self.top.flush().await),
+            )
+        };
         tokio::select! {
             _ = duties => {}
             () = self.leaving.notified() => {}
         }
+        self.refusals.flush().await;
         census.leave().await;
         self.left.notify_one();
     }

@@ -39,6 +39,7 @@ const LAST_SPANS_TIMEOUT: Duration = Duration::from_secs(1);
 pub type LocalSnapshot = Rc<Arc<Snapshot>>;
 
 pub struct Gateway {
+    pub started: jiff::Timestamp,
     pub live: Arc<Live>,
     pub store: Store,
     pub books: Arc<Books>,
@@ -72,7 +73,7 @@ impl Gateway {
         fds: usize,
         most_clients: usize,
     ) -> Result<Arc<Self>, SnapshotError> {
-        let fleet = Fleet::new(&store, books.bans());
+        let fleet = Fleet::new(&live.snapshot().settings.name, &store, Some(&books));
         metrics.add(body::memory_gauge());
         let metering = Metering::start(&live.snapshot(), &metrics)?;
         let records = metering.clone();
@@ -81,6 +82,7 @@ impl Gateway {
         });
         spawn_local(Limiter::new(&store).keep_settling());
         Ok(Arc::new(Self {
+            started: jiff::Timestamp::now(),
             bans: fleet.bans.clone(),
             top: fleet.top.clone(),
             fleet,

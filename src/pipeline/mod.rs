@@ -16,6 +16,7 @@ mod readers;
 mod receipt;
 mod routing;
 mod running;
+mod self_report;
 mod serving;
 mod steps;
 mod sweep;

@@ -19,6 +19,7 @@ use crate::body::{self, BodyError, Limits, Reservation};
 use crate::config::{Settings, UpstreamSettings};
 use crate::counters::SHORT_RETRY;
 use crate::counters::limiter::{Ending, Verdict};
+use crate::fleet::Overrides;
 use crate::models::{self, Habits, ModelRequest, Provider};
 use crate::policy::algorithm::Millis;
 use crate::policy::pricing::{Tariff, Usage};
@@ -314,7 +315,7 @@ impl<'a> Passage<'a> {
     }
 
     /// Gives the verdict its charges.
-    pub(super) fn assess(&mut self, habits: Option<&Habits>) {
+    pub(super) fn assess(&mut self, overrides: Option<&Overrides>, habits: Option<&Habits>) {
         self.labels = self.usage_labels();
         self.facts.body.iter_mut().for_each(|body| body.has_stated_cost = self.options.cost.is_some());
         let mut assessment;
@@ -324,6 +325,9 @@ impl<'a> Passage<'a> {
                 (assessment, self.descriptors) =
                     assess_descriptors(self.rules, asks, &self.settings.identity, self.options)
             }
+        }
+        if let Some(overrides) = overrides {
+            overrides.apply(&mut assessment.charges);
         }
         if let Some((request, habits)) = self.model_request.as_mut().zip(habits) {
             request.habit_key = hold_likely_costs(&mut assessment.charges, &self.facts, habits);

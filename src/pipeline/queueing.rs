@@ -17,11 +17,14 @@ use crate::models::is_about_stored_context;
 use crate::policy::algorithm::Millis;
 use crate::policy::pricing::{DEFAULT_ASSUMED_OUTPUT, Tokens};
 use crate::policy::request::{Account, Facts, Field, own_name};
+use crate::policy::rules::cut_text;
 use crate::telemetry::Queued;
 use crate::upstream::{Affinity, Claim, ClientKey, Entry, Gate, ServerSet, Slot, TokenCount, Upstream, Waiting};
 
 /// Once the listeners have closed, those who wait get this long to be served.
 const LAST_CALL: Duration = Duration::from_secs(1);
+/// In characters. Callers choose the names.
+const LONGEST_MODEL_NAME: usize = 100;
 
 impl Serving {
     pub(super) async fn take_slot(&self, passage: &mut Passage<'_>, signed_in_to: Option<u64>) -> Result<(), Stop> {
@@ -146,7 +149,11 @@ fn claim(passage: &Passage, capacity: &CapacitySettings, gate: &Gate) -> Claim {
 /// `home` tells the server whose cache the caller's calls share.
 fn model_claim(passage: &Passage, claim: Claim, home: u64, gate: &Gate) -> Claim {
     let (facts, request) = (&passage.facts, passage.model_request.as_deref());
-    let model = facts.body.as_ref().and_then(|body| body.model()).map_or(0, |model| xxh3_64(model.as_bytes()));
+    let model_name = facts.body.as_ref().and_then(|body| body.model());
+    let model = model_name.map_or(0, |name| xxh3_64(name.as_bytes()));
+    if let Some(name) = model_name.filter(|_| gate.model_names.get(&model).is_none()) {
+        gate.model_names.insert(model, cut_text(&facts.show(&Field::Model, name), LONGEST_MODEL_NAME).into());
+    }
     let tokens = match facts.body.as_ref().and_then(|body| body.order.as_ref()) {
         Some(order) => counted(&order.estimate.tokens(DEFAULT_ASSUMED_OUTPUT)),
         None => {

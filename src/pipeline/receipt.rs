@@ -24,6 +24,8 @@ pub struct Receipt<'a, 'f> {
     /// With the upstream's name and its index in the settings.
     pub forwarded: Option<(&'a str, usize, &'a Forwarded)>,
     pub queued: Option<Queued>,
+    /// The upstream that had no room for it.
+    pub shed_by: Option<&'a str>,
     /// Set for a model call whose tokens were counted.
     pub usage: Option<&'a Usage>,
     /// What that came to, in millionths of a dollar, if it has a price.
@@ -53,6 +55,10 @@ impl<'a, 'f> Receipt<'a, 'f> {
             status: (!matches!(passage.stop, Some(Stop::ClientLeft))).then(|| passage.status().as_u16()),
             forwarded: forwarded(),
             queued: passage.queued,
+            shed_by: passage
+                .upstream_settings()
+                .filter(|_| matches!(passage.stop, Some(Stop::Shed { .. })))
+                .map(|it| it.name.as_str()),
             usage,
             bill: usage.and_then(|usage| Some(passage.tariff()?.bill(usage))),
             labels: &passage.labels,

@@ -23,6 +23,7 @@ use super::steps::Environment;
 use super::to_the_end::{Presence, ToTheEnd};
 use crate::accounts::Purpose;
 use crate::counters::limiter::{ResponseStatus, Verdict};
+use crate::fleet::Overrides;
 use crate::models::Habits;
 use crate::policy::algorithm::Millis;
 use crate::policy::pricing::Usage;
@@ -149,9 +150,13 @@ impl Environment for Serving {
         self.worker.gateway.ban(facts)
     }
 
+    fn overrides(&self) -> Option<&Overrides> {
+        Some(&self.worker.gateway.fleet.overrides)
+    }
+
     async fn usage(&self, passage: &Passage<'_>) -> Response<Bytes> {
         let Worker { gateway, limiter, .. } = &*self.worker;
-        gateway.usage_readings.answer(limiter, gateway.metering.history(), passage).await
+        gateway.usage_readings.answer(limiter, &gateway.fleet.overrides, gateway.metering.history(), passage).await
     }
 
     fn habits(&self) -> Option<&Habits> {
@@ -208,7 +213,7 @@ impl Environment for Serving {
         readers::count(receipt, &gateway.metrics, &self.snapshot.series, &gateway.models);
         readers::log(receipt, self.snapshot.access_log.as_deref(), &gateway.spans);
         usage.record(receipt);
-        top.record(facts, receipt.verdict, rules);
+        top.record(facts, receipt.verdict, receipt.shed_by, rules);
         if let Some(verdict) = receipt.verdict {
             gateway.bans.note(verdict, rules, facts);
             gateway.notifier.notify(receipt, verdict);

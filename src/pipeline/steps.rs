@@ -11,6 +11,7 @@ use super::routing::Route;
 use super::usage_endpoint;
 use crate::body::Limits;
 use crate::counters::limiter::{ResponseStatus, Verdict};
+use crate::fleet::Overrides;
 use crate::models::Habits;
 use crate::policy::algorithm::Millis;
 use crate::policy::request::Facts;
@@ -62,7 +63,7 @@ pub async fn run<D: Door>(environment: &impl Environment, door: &mut D, passage:
         }
 
         // Judge.
-        passage.assess(environment.habits());
+        passage.assess(environment.overrides(), environment.habits());
         environment.judge(&mut passage.verdict, passage.options.deadline).await;
         let judged = passage.conclude();
         environment.still_wanted()?;
@@ -110,6 +111,10 @@ pub trait Environment {
 
     /// What is left of an operator's ban on the client.
     fn ban(&self, _facts: &Facts) -> Option<Millis> {
+        None
+    }
+
+    fn overrides(&self) -> Option<&Overrides> {
         None
     }
 

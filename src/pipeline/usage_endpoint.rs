@@ -22,6 +22,7 @@ use super::passage::Passage;
 use crate::config::zone;
 use crate::counters::limiter::Limiter;
 use crate::counters::{SHORT_RETRY, Unavailable};
+use crate::fleet::Overrides;
 use crate::policy::Charge;
 use crate::policy::algorithm::seconds;
 use crate::policy::request::{Account, Facts, Field};
@@ -82,6 +83,7 @@ impl UsageReadings {
     pub(super) async fn answer(
         &self,
         limiter: &Limiter,
+        overrides: &Overrides,
         history: Option<&History>,
         passage: &Passage<'_>,
     ) -> Response<Bytes> {
@@ -91,7 +93,7 @@ impl UsageReadings {
         let format = if passage.facts.method() == Method::HEAD { AnswerFormat::HeadOnly } else { AnswerFormat::Json };
         let body = match parameter(&passage.facts, "every") {
             Some(every) => self.history(history, &every, passage).await,
-            None => self.document(limiter, passage).await,
+            None => self.document(limiter, overrides, passage).await,
         };
         let body = match body {
             Ok(body) => body,
@@ -114,10 +116,16 @@ impl UsageReadings {
         response
     }
 
-    async fn document(&self, limiter: &Limiter, passage: &Passage<'_>) -> Result<Bytes, (StatusCode, String)> {
+    async fn document(
+        &self,
+        limiter: &Limiter,
+        overrides: &Overrides,
+        passage: &Passage<'_>,
+    ) -> Result<Bytes, (StatusCode, String)> {
         let (facts, now) = (&passage.facts, Instant::now());
         let names = passage.settings.usage_endpoint.iter().flat_map(|endpoint| &endpoint.rules);
-        let counters: Vec<_> = names.filter_map(|(name, _)| Some((&**name, counter_under(name, passage)?))).collect();
+        let counters: Vec<_> =
+            names.filter_map(|(name, _)| Some((&**name, counter_under(name, overrides, passage)?))).collect();
         let read = async || {
             let limits =
                 try_join_all(counters.iter().map(|(name, charge)| describe(limiter, name, charge.clone()))).await;
@@ -193,10 +201,10 @@ fn parameter(facts: &Facts, name: &str) -> Option<String> {
 }
 
 /// `None` if the rule is not for this caller, and `Some(None)` if the caller's tier is unlimited.
-fn counter_under(name: &str, Passage { rules, facts, .. }: &Passage) -> Option<Option<Charge>> {
+fn counter_under(name: &str, overrides: &Overrides, Passage { rules, facts, .. }: &Passage) -> Option<Option<Charge>> {
     let (index, rule) = rules.find(name).filter(|(_, rule)| rule.concerns(facts, describes_caller))?;
     let (client, limit) = (rule.client_of(facts)?, rule.client_limit(facts, describes_caller)?);
-    Some(limit.tier.map(|tier| Charge::new(index, tier, client, 1)))
+    Some(limit.tier.and_then(|tier| overrides.tier(tier, client)).map(|tier| Charge::new(index, tier, client, 1)))
 }
 
 async fn describe(limiter: &Limiter, name: &str, counter: Option<Charge>) -> Result<Value, Unavailable> {

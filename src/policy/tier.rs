@@ -48,6 +48,16 @@ pub enum OnFailure {
     Deny,
 }
 
+impl OnFailure {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Local => "local",
+            Self::Allow => "allow",
+            Self::Deny => "deny",
+        }
+    }
+}
+
 /// What a rule says besides its allowance. The same for all of its tiers.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Terms {

@@ -76,6 +76,7 @@ pub async fn run(sources: Sources, announce: impl FnOnce(Addresses, &Snapshot)) 
     spawn_local(reloader.run(hangups));
     spawn_local(gateway.clone().export_spans());
     spawn_local(gateway.clone().follow_stale_accounts());
+    spawn_local(gateway.clone().keep_reporting());
     spawn_local(admin::serve(admin_listener, Admin::new(gateway.clone(), admin), live.clone()));
     let workers = join_all((0..workers).map(|index| WorkerHandle::start(index, gateway.clone()))).await;
     let workers = workers.into_iter().collect::<io::Result<Vec<_>>>()?;

@@ -96,12 +96,18 @@ impl Metrics {
     }
 
     /// The text that Prometheus scrapes. `upstreams` has what else is known of them for this scrape.
-    pub fn render(&self, series: &Series, upstreams: Registry, store: &StoreStats) -> prometheus::Result<String> {
+    pub fn render(
+        &self,
+        series: &Series,
+        rules_digest: &str,
+        upstreams: Registry,
+        store: &StoreStats,
+    ) -> prometheus::Result<String> {
         let mut text =
             Exposition(TextEncoder.encode_to_string(&[self.registry.gather(), upstreams.gather()].concat())?);
         text.requests(self);
         text.upstreams(series);
-        text.rules(series);
+        text.rules(series, rules_digest);
         text.store(store);
         if let Some(process) = ProcessStats::read() {
             text.process(&process);
@@ -164,7 +170,9 @@ impl Exposition {
         self.sample(name, format_args!("_count{labels}"), all);
     }
 
-    fn rules(&mut self, series: &Series) {
+    fn rules(&mut self, series: &Series, digest: &str) {
+        self.family("penstock_rules_info", "gauge", "Always 1; the label is the same at gateways with equal rules.");
+        self.sample("penstock_rules_info", format_args!(r#"{{digest="{digest}"}}"#), 1);
         self.single("penstock_rules", "gauge", "Live rules.", series.rules().len() as u64);
         let name = "penstock_rule_decisions_total";
         self.family(name, "counter", "Requests, by rule and by what the rule made of them.");

@@ -18,6 +18,6 @@ pub use self::access_log::{AccessLog, LogEntry, Queued, RuleHit};
 pub use self::decision::{Decision, RuleDecision};
 pub use self::diagnostics::{Throttle, flush_diagnostics, init_diagnostics, write_stderr};
 pub use self::metrics::Metrics;
-pub use self::series::{RuleSeries, Series, fixed};
+pub use self::series::{Series, fixed};
 pub use self::terminal::{printable, write_json_line};
 pub use self::traces::{Exporter, Scheme, SpanContext, Traced};

@@ -16,6 +16,9 @@ const UPSTREAM_BUCKETS: [u64; 14] = [
 ];
 /// Where a rule's counts have the requests that it found no key in: after its decisions.
 const UNIDENTIFIED: usize = RuleDecision::ALL.len();
+/// Then come the requests that it allowed in shadow, and those that it shadowed and would not have refused.
+const ALLOWED_IN_SHADOW: usize = UNIDENTIFIED + 1;
+const SPARED_IN_SHADOW: usize = UNIDENTIFIED + 2;
 
 /// The series of one snapshot. Only the current snapshot's are scraped, so those of removed rules go by themselves.
 #[derive(Default)]
@@ -52,6 +55,13 @@ impl Series {
         }
     }
 
+    /// Notes that a decision was a shadow rule's, and no refusal.
+    pub fn count_passed_in_shadow(&self, rule: usize, decision: RuleDecision) {
+        if let Some(series) = self.rules.get(rule) {
+            series.counts.add(if decision == RuleDecision::Allowed { ALLOWED_IN_SHADOW } else { SPARED_IN_SHADOW }, 1);
+        }
+    }
+
     /// Counts a request that the rule turned away because its key was missing or ambiguous.
     pub fn count_unidentified(&self, rule: usize) {
         if let Some(series) = self.rules.get(rule) {
@@ -72,7 +82,7 @@ fn carry_over<'a, T>(
 
 pub struct RuleSeries {
     name: Box<str>,
-    counts: Counts<{ UNIDENTIFIED + 1 }>,
+    counts: Counts<{ SPARED_IN_SHADOW + 1 }>,
 }
 
 impl RuleSeries {
@@ -90,6 +100,17 @@ impl RuleSeries {
 
     pub fn unidentified(&self) -> u64 {
         self.counts.total(UNIDENTIFIED)
+    }
+
+    /// How many requests it has passed and refused: in earnest, or while it was in shadow.
+    pub fn passed_and_refused(&self, in_shadow: bool) -> [u64; 2] {
+        use RuleDecision::{Allowed, Blocked, Delayed, Exempt, Limited, Shadowed};
+        let [allowed, spared] = [ALLOWED_IN_SHADOW, SPARED_IN_SHADOW].map(|index| self.counts.total(index));
+        if in_shadow {
+            return [allowed + spared, self.total(Shadowed).saturating_sub(spared)];
+        }
+        let passed = self.total(Allowed) + self.total(Delayed) + self.total(Exempt);
+        [passed.saturating_sub(allowed), self.total(Limited) + self.total(Blocked) + self.unidentified()]
     }
 }
 

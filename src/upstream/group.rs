@@ -7,6 +7,7 @@ use std::sync::{Arc, Weak};
 use tokio::task::spawn_local;
 
 use super::capacity::{Gate, ServerSet};
+use super::report::{ServerReport, UpstreamReport, describe};
 use super::server::Server;
 use super::turn::in_turn;
 use crate::config::{ServerSettings, UpstreamSettings};
@@ -45,6 +46,22 @@ impl Upstream {
             return None;
         }
         self.gate.as_ref().inspect(|gate| _ = spawn_local(Gate::keep_time(Arc::downgrade(gate))))
+    }
+
+    pub fn report(&self) -> UpstreamReport {
+        let server = |server: &Arc<Server>| ServerReport {
+            name: server.settings.name.to_string(),
+            is_backup: server.settings.is_backup,
+            capacity: describe(server.settings.bounds),
+            up: server.is_up(),
+            load: self.gate.as_ref().and_then(|gate| gate.load_of(server.id)),
+        };
+        UpstreamReport {
+            name: self.settings.name.clone(),
+            capacity: describe(self.settings.capacity.bounds),
+            queue: self.gate.as_ref().map(|gate| gate.report()),
+            servers: self.servers.iter().map(server).collect(),
+        }
     }
 
     /// The `preferred` server, or else the next in turn, that this request has not `tried`. One that is down is better

@@ -26,6 +26,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(1);
 const NOTE_USES_EVERY: Duration = Duration::from_secs(2);
 const USES_AT_ONCE: usize = 5_000;
 const ACCOUNTS_AT_ONCE: usize = 512;
+const KEYS_AT_ONCE: usize = 16_384;
 const MOST_USES: usize = 1_000_000;
 const MIRROR_RETRY: Duration = Duration::from_secs(5);
 
@@ -98,6 +99,17 @@ impl Register {
     pub fn accounts(&self) -> impl Iterator<Item = Account> {
         let some = |first| self.roll.read().some(first, ACCOUNTS_AT_ONCE, wall_clock());
         (0..).step_by(ACCOUNTS_AT_ONCE).map_while(some).flatten()
+    }
+
+    /// The account as each of its keys has it.
+    pub fn by_each_key(&self, id: &str) -> impl Iterator<Item = Account> {
+        let some = move |first| self.roll.read().by_each_key(id, first, KEYS_AT_ONCE, wall_clock());
+        (0..).step_by(KEYS_AT_ONCE).map_while(some).flatten()
+    }
+
+    /// The number of the latest change that the roll has.
+    pub fn latest_change(&self) -> Option<u64> {
+        self.signals.bookmarks.borrow().map(|bookmark| bookmark.latest_change())
     }
 
     /// Waits for a reading that begins after this call, and tells whether there was one in time. Callers share it.

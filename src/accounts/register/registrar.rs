@@ -93,8 +93,14 @@ impl Registrar {
         Ok(self.shown_account(self.book.read(move |books| existing(books, &id)).await?))
     }
 
-    pub async fn accounts(&self, after: String, search: String, most: usize) -> Result<Vec<KeptAccount>, Refused> {
-        let found = self.book.read(move |books| books.accounts_after(&after, &search, most)).await?;
+    pub async fn accounts(
+        &self,
+        after: String,
+        search: String,
+        parent: Option<String>,
+        most: usize,
+    ) -> Result<Vec<KeptAccount>, Refused> {
+        let found = self.book.read(move |books| books.accounts_after(&after, &search, parent.as_deref(), most)).await?;
         Ok(found.into_iter().map(|account| self.shown_account(account)).collect())
     }
 

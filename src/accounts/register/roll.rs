@@ -100,6 +100,18 @@ impl Roll {
         Some(self.alone(id)?.with_ancestors(|id| self.alone(id)))
     }
 
+    /// The account as each of its keys that still work has it, among so many keys from `first` on. `None` past the end.
+    pub fn by_each_key(&self, id: &str, first: usize, most: usize, now: Millis) -> Option<Vec<Account>> {
+        let (account, keys) = (self.find(id)?, self.keys.get(first..).filter(|rest| !rest.is_empty())?);
+        Some(
+            keys.iter()
+                .take(most)
+                .filter(|key| key.account == account)
+                .filter_map(|key| self.account_of(key, now))
+                .collect(),
+        )
+    }
+
     /// So many from `first` on of the accounts, and of the accounts as their keys have them where those have fields of
     /// their own. `None` past the end.
     pub fn some(&self, first: usize, most: usize, now: Millis) -> Option<Vec<Account>> {

@@ -190,7 +190,7 @@ pub async fn export(book: &AccountBook, out: impl Write) -> Result<(), Failure> 
     }
     loop {
         let after: String = accounts.keys().next_back().cloned().unwrap_or_default();
-        match book.read(move |books| books.accounts_after(&after, "", ROWS_AT_ONCE)).await? {
+        match book.read(move |books| books.accounts_after(&after, "", None, ROWS_AT_ONCE)).await? {
             page if page.is_empty() => break,
             page => accounts.extend(page.into_iter().map(|it| (it.id, (it.fields.unwrap_or_default(), it.parent)))),
         }

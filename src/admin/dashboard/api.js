@@ -1,14 +1,13 @@
 // The admin API, and the shapes of its answers.
 
 /**
- * @typedef {{time: number, passed: number, refused: number, failed: number, errors: number}} Sample
- * @typedef {"allowed" | "delayed" | "limited" | "blocked" | "exempt" | "shadowed" | "unidentified"} Decision
+ * @typedef {{time: number, counts: [passed: number, refused: number, failed: number, errors: number]}} Step
  * @typedef {"usd_micro" | undefined} Unit
  * @typedef {Record<string, string[]>[]} Condition
  * @typedef {{limit?: string, concurrency?: number}} Allowance
  * @typedef {Allowance & {when: Condition, cost?: unknown}} Override
  * @typedef {{name: string, file: string, line?: number, action: string, shadow: boolean, unit?: Unit}} RuleHead
- * @typedef {{match?: Condition, unless?: Condition, key?: string[], overrides?: Override[]}} RuleTerms
+ * @typedef {{match?: Condition, unless?: Condition, key?: string[], overrides?: Override[], on_failure?: string, scope?: string}} RuleTerms
  * @typedef {RuleHead & RuleTerms & Allowance & Record<string, unknown>} Rule
  * @typedef {{top: {key: string, count: number, id?: string}[], partial: boolean}} Ranking
  * @typedef {{field: string, value: string | null, reason: string | null, banned_for: number}} BanTerms
@@ -16,11 +15,32 @@
  * @typedef {{account: string | null, model: string | null, calls: number, tokens: number[]}} Calls
  * @typedef {Calls & {cost?: number, units: Record<string, number>}} Spending
  * @typedef {{used: number, limit: number, remaining: number, reset: number, credits: number, debt: number, banned_for: number}} Usage
- * @typedef {Usage & {override: number | null, last_refused: boolean, unit?: Unit}} Tier
+ * @typedef {Usage & {override: number | null, last_refused: boolean, refuses: boolean, cost: number, unit?: Unit}} Tier
  * @typedef {{name: string, applies: boolean, action: string, shadow: boolean, reason?: string}} Finding
  * @typedef {{key: string, id: string, limit: string, cost: number, unit?: Unit, override: number | null}} Charge
+ * @typedef {{limit: string | null, times: number | null, reason: string | null, ends_in: number, in_force: boolean}} Change
+ * @typedef {Change & {rule: string, key: string | null, id: string}} ClientOverride
+ * @typedef {{id: string, parent: string | null, fields: Record<string, string>, created: string}} Account
+ * @typedef {{created: string, expires: string | null, last_used: string | null}} KeyTimes
+ * @typedef {KeyTimes & {id: string, name: string | null, last_characters: string | null, fields: Record<string, string>}} Key
+ * @typedef {{time: string, kind: string, amount: number, balance: number, reason: string | null}} LedgerEntry
+ * @typedef {"account" | "parent" | "model" | "server"} Dimension
+ * @typedef {{requests: number, refused: number, input_tokens: number, cached_tokens: number, cache_write_tokens: number, output_tokens: number, cost?: number}} Use
+ * @typedef {Use & Partial<Record<Dimension | "period_start", string | null>> & {units: Record<string, number>}} HistoryRow
+ * @typedef {{rules_digest: string, accounts_digest: string | null, last_reload_error: string | null, accounts_error: string | null}} Running
+ * @typedef {Running & {name: string, id: string, version: string, started: string}} Gateway
+ * @typedef {{gateways: Gateway[], silent: number, partial: boolean}} Fleet
+ * @typedef {{name: string | null, is_resting: boolean, paused_for: number, quotas: {unit: string, limit: number, remaining: number}[]}} Model
+ * @typedef {{in_flight: number, is_resting: boolean, models: Model[]}} Load
+ * @typedef {{name: string, is_backup: boolean, capacity: string[], up: boolean, load: Load | null}} Server
+ * @typedef {{limit: number | null, priorities: Record<string, {in_flight: number, waiting: number, shed: number}>}} Queue
+ * @typedef {{gateway: string, name: string, capacity: string[], queue: Queue | null, servers: Server[]}} Upstream
  *
  * @typedef {object} Status
+ * @property {string} id
+ * @property {Fleet} fleet
+ * @property {boolean} keeps_accounts
+ * @property {boolean} keeps_history
  * @property {string} version
  * @property {number} time
  * @property {boolean} ready
@@ -36,14 +56,16 @@
  * @property {string[]} awaiting_restart
  * @property {string[]} stranded_credits
  * @property {{folder_error: string | null, kafka: {unsent_files: number, error: string | null} | null} | null} usage
- * @property {{up: boolean, redis: string | null, error: string | null, gateways: number}} store
+ * @property {{up: boolean, redis: string | null, error: string | null, gateways: number, on_failure: string}} store
  * @property {string | null} database_error
- * @property {Sample[]} timeline
- * @property {Record<string, Record<Decision, number>>} decisions
+ * @property {Step[]} timeline
+ * @property {Record<string, [passed: number, refused: number]>} totals
  *
  * @typedef {object} Refusal
  * @property {number} time
  * @property {number} count
+ * @property {string} gateway
+ * @property {string} [upstream]
  * @property {string | null} rule
  * @property {boolean} shadow
  * @property {string} reason
@@ -59,7 +81,10 @@
  * @property {boolean} shadow
  * @property {string} id
  * @property {string | null} key
+ * @property {boolean} is_own
  * @property {boolean} refusing
+ * @property {boolean} refusing_some_keys
+ * @property {ClientOverride | null} overridden
  * @property {boolean} has_overage
  * @property {boolean} limit_is_certain
  * @property {Tier[]} tiers
@@ -69,6 +94,8 @@
  * @property {string} value
  * @property {{field: string, prefix: string}} read_as
  * @property {boolean} is_known
+ * @property {boolean} lookup_failed
+ * @property {string[]} blocked_by
  * @property {{id: string, fields: Record<string, string>} | null} account
  * @property {Counter[] | null} counters
  * @property {Ban[]} bans
@@ -83,11 +110,12 @@
  * @property {string} action
  * @property {(Finding & Partial<Charge> & {also?: Charge})[]} rules
  *
- * @typedef {{explanation: Explanation, text: string, warning: string | null}} Explained
+ * @typedef {{status: number, rule: string | null, detail: string | null, retry_after: number | null}} Outcome
+ * @typedef {Outcome & {explanation: Explanation, text: string, warning: string | null}} Explained
  */
 
 const TOKEN = "penstock-token";
-/** The status needs no store, so a gateway that takes this long over it is lost. */
+/** The status waits for no store this long, so a gateway that does is lost. */
 const STATUS_TIMEOUT_MS = 5000;
 const TIMEOUT_MS = 15_000;
 
@@ -112,9 +140,11 @@ export function useToken(token) {
   sessionStorage.setItem(TOKEN, Array.from(new TextEncoder().encode(token), (it) => String.fromCharCode(it)).join(""));
 }
 
+export const hasToken = () => sessionStorage.getItem(TOKEN) !== null;
+
 /** Says whether there was one. */
 export function forgetToken() {
-  const hadOne = sessionStorage.getItem(TOKEN) !== null;
+  const hadOne = hasToken();
   sessionStorage.removeItem(TOKEN);
   return hadOne;
 }
@@ -162,6 +192,36 @@ export const addCredits = (body) => call("POST", "credits", { body });
 export const ban = (body) => call("PUT", "bans", { body });
 /** @type {(query: Record<string, string>) => Promise<null>} */
 export const liftBan = (query) => call("DELETE", "bans", { query });
+/** @type {() => Promise<{overrides: ClientOverride[]}>} */
+export const overrides = () => call("GET", "overrides");
+/** @type {(body: object) => Promise<ClientOverride>} */
+export const override = (body) => call("PUT", "overrides", { body });
+/** @type {(query: Record<string, string>) => Promise<null>} */
+export const endOverride = (query) => call("DELETE", "overrides", { query });
+/** @type {() => Promise<{upstreams: Upstream[], partial: boolean}>} */
+export const upstreams = () => call("GET", "upstreams");
+/** @type {(query: Record<string, string>) => Promise<{entries: LedgerEntry[], next: number | null, note?: string, unit?: Unit}>} */
+export const ledger = (query) => call("GET", "credits", { query });
+/** @type {(query: Record<string, string>) => Promise<{rows: HistoryRow[], note?: string}>} */
+export const history = (query) => call("GET", "history", { query, timeout: 4 * TIMEOUT_MS });
+
+const ofAccount = (/** @type {string} */ id) => `accounts/${encodeURIComponent(id)}`;
+/** @type {(query: Record<string, string>) => Promise<{accounts: Account[], next: string | null}>} */
+export const accounts = (query) => call("GET", "accounts", { query });
+/** @type {(id: string) => Promise<Account>} */
+export const account = (id) => call("GET", ofAccount(id));
+/** @type {(id: string, body: object) => Promise<Account>} */
+export const makeAccount = (id, body) => call("PUT", ofAccount(id), { body });
+/** @type {(id: string, body: object) => Promise<Account>} */
+export const changeAccount = (id, body) => call("PATCH", ofAccount(id), { body });
+/** @type {(id: string, query: Record<string, string>) => Promise<{keys: Key[], next: string | null}>} */
+export const keys = (id, query) => call("GET", `${ofAccount(id)}/keys`, { query });
+/** @type {(id: string, body: object) => Promise<{key: string}>} */
+export const issueKey = (id, body) => call("POST", `${ofAccount(id)}/keys`, { body });
+/** @type {(id: string, body: object) => Promise<{key: string}>} */
+export const rotateKey = (id, body) => call("POST", `keys/${id}/rotate`, { body });
+/** @type {(id: string) => Promise<null>} */
+export const revokeKey = (id) => call("DELETE", `keys/${id}`);
 
 /** @param {unknown} error */
 export const reason = (error) => (error instanceof Problem ? error.message : "The gateway gave no answer.");

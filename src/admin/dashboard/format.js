@@ -1,6 +1,6 @@
 // Numbers, times and rules, as people read them.
 
-/** @import {Allowance, Condition, Unit} from "./api.js" */
+/** @import {Allowance, Change, Condition, Unit} from "./api.js" */
 
 /** @param {number} value */
 export const number = (value) => value.toLocaleString("en", { maximumFractionDigits: value < 10 ? 1 : 0 });
@@ -16,7 +16,7 @@ export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ?
  * @param {number} millionths
  */
 export const dollars = (millionths) =>
-  (millionths / 1e6).toLocaleString("en", { style: "currency", currency: "USD", maximumFractionDigits: millionths < 1e6 ? 6 : 2 });
+  (millionths / 1e6).toLocaleString("en", { style: "currency", currency: "USD", maximumFractionDigits: Math.abs(millionths) < 1e6 ? 6 : 2 });
 
 /**
  * What a rule counts.
@@ -54,6 +54,9 @@ export const ago = (time, now) => (now - time < 2000 ? "just now" : `${duration(
 /** @param {number} time */
 export const clock = (time) => new Date(time).toLocaleTimeString("en-GB");
 
+/** @param {string} time in RFC 3339 */
+export const moment = (time) => new Date(time).toLocaleString("en-GB", { dateStyle: "medium", timeStyle: "short" });
+
 /** Joiners and tags belong to emoji and to some scripts. After plain ASCII they can only be hiding. */
 const HIDDEN = /(?<=\P{ASCII})([\u{e0020}-\u{e007f}]|\u200c|\u200d)|[\p{Cc}\p{Cf}]/gu;
 
@@ -68,6 +71,12 @@ export function allowance({ limit, concurrency }) {
   if (concurrency !== undefined) return `${number(concurrency)} at once`;
   return limit?.replace(/^\d+/, (count) => number(Number(count)));
 }
+
+/** @param {Change} override */
+export const change = ({ limit, times }) => (limit === null ? `${times} times the usual` : visible(limit));
+
+/** @param {string[]} names */
+export const listed = (names) => new Intl.ListFormat("en").format([...new Set(names)].map(visible));
 
 /** @param {Condition} alternatives */
 export function condition(alternatives) {

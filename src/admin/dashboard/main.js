@@ -6,15 +6,20 @@ import { showHealth, showLost } from "./health.js";
 import { page, notice } from "./parts/layout.js";
 import { patch } from "./patch.js";
 import { address, current } from "./route.js";
+import { restoreScroll } from "./scroll.js";
 import { enableSearch } from "./search.js";
 import { askForToken } from "./sign-in.js";
+import { accountsView } from "./views/accounts.js";
 import { bansView } from "./views/bans.js";
 import { clientView } from "./views/client.js";
-import { modelsView } from "./views/models.js";
+import { gatewaysView } from "./views/gateways.js";
+import { overridesView } from "./views/overrides.js";
 import { overview } from "./views/overview.js";
 import { ruleView } from "./views/rule.js";
 import { rulesView } from "./views/rules.js";
+import { spendingView } from "./views/spending.js";
 import { tryView } from "./views/try.js";
+import { upstreamView, upstreamsView } from "./views/upstreams.js";
 
 const POLL_MS = 2000;
 
@@ -22,12 +27,17 @@ const POLL_MS = 2000;
 const VIEWS = new Map(
   Object.entries({
     "": overview,
+    accounts: accountsView,
     bans: bansView,
     client: clientView,
-    models: modelsView,
+    gateways: gatewaysView,
+    overrides: overridesView,
     rule: ruleView,
     rules: rulesView,
+    spending: spendingView,
     try: tryView,
+    upstream: upstreamView,
+    upstreams: upstreamsView,
   }),
 );
 
@@ -35,8 +45,8 @@ const main = byId("view", HTMLElement);
 const sections = byId("sections", HTMLElement);
 
 /**
- * Rules are fetched again after a reload, and after an interruption, which may have been a restart.
- * @type {{reloads: number, rules: Map<string, api.Rule>} | null}
+ * Rules are fetched again after a reload, and when another process answers.
+ * @type {{edition: string, rules: Map<string, api.Rule>} | null}
  */
 let known = null;
 /** Numbers the updates, so that a slow one never overwrites a later one. */
@@ -59,7 +69,10 @@ main.addEventListener("pointerdown", ({ button }) => {
     }
   });
 });
-addEventListener("hashchange", update);
+addEventListener("hashchange", () => {
+  if (document.activeElement?.matches("[data-follows]")) main.focus({ preventScroll: true });
+  update();
+});
 addEventListener("refresh", update);
 document.addEventListener("visibilitychange", update);
 update();
@@ -83,14 +96,15 @@ async function update() {
 /** @param {() => boolean} isLatest */
 async function load(isLatest) {
   const { view, params } = current();
-  const status = await api.status(view === "rule" ? { rule: params.name ?? "" } : {});
-  if (known?.reloads !== status.reloads) {
-    known = { reloads: status.reloads, rules: new Map((await api.rules()).rules.map((rule) => [rule.name, rule])) };
+  const status = await api.status({ scope: params.scope ?? "", ...(view === "rule" && { rule: params.name ?? "" }) });
+  const edition = `${status.id} ${status.reloads}`;
+  if (known?.edition !== edition) {
+    known = { edition, rules: new Map((await api.rules()).rules.map((rule) => [rule.name, rule])) };
   }
   const { rules } = known;
   await pressEnded;
   if (!isLatest()) return;
-  showHealth(status, rules.size);
+  showHealth(status, rules);
   // A view reads from Redis, which a tab that nobody looks at need not cause.
   if (document.hidden && !main.hidden) return;
 
@@ -122,12 +136,11 @@ function show(content, view) {
   const before = main.firstElementChild;
   patch(main, [content]);
   document.title = `${content.dataset.title} · Penstock`;
-  const section = address(view === "rule" ? "rules" : view);
+  const section = address(view === "rule" || view === "upstream" ? `${view}s` : view);
   for (const link of sections.querySelectorAll("a")) link.ariaCurrent = link.hash === section ? "page" : null;
-  if (before && before !== main.firstElementChild) {
-    scrollTo(0, 0);
-    if (!document.activeElement?.closest("#search:has(input:not(:placeholder-shown))")) main.focus({ preventScroll: true });
-  }
+  const isAnotherPage = before !== null && before !== main.firstElementChild;
+  restoreScroll(isAnotherPage);
+  if (isAnotherPage && !document.activeElement?.closest("#search:has(input:not(:placeholder-shown))")) main.focus({ preventScroll: true });
 }
 
 /**

@@ -57,5 +57,8 @@ function update(old, fresh) {
     // The page's security policy forbids setting the attribute.
     if (fresh.hasAttribute("style")) old.style.cssText = fresh.style.cssText;
   }
+  // A control that follows the address shows what that says, but not while it is being typed into.
+  const value = "value" in fresh && fresh.hasAttribute("data-follows") && old !== document.activeElement && { value: fresh.value };
   patch(old, [...fresh.childNodes]);
+  Object.assign(old, value);
 }

@@ -32,3 +32,16 @@ export function varied(changes) {
 
 /** Asks for the view to be loaded again now. */
 export const refresh = () => dispatchEvent(new Event("refresh"));
+
+/**
+ * The attributes of a control that sets one parameter of the view. Back then leaves the page, and takes back no letter.
+ * @param {string} name
+ * @param {Record<string, string>} [others] what else changes with it
+ */
+export function following(name, others = {}) {
+  const oninput = (/** @type {Event} */ { target }) => {
+    history.replaceState(history.state, "", varied({ ...others, [name]: /** @type {HTMLInputElement} */ (target).value }));
+    refresh();
+  };
+  return { "data-follows": true, oninput };
+}

@@ -22,6 +22,12 @@ form.addEventListener("submit", (event) => {
   refresh();
 });
 
+byId("sign-out", HTMLElement).addEventListener("click", () => {
+  api.forgetToken();
+  // The page's memory has what was searched for and tried.
+  location.reload();
+});
+
 export function askForToken() {
   clearHealth();
   if (!form.hidden) return;

@@ -55,15 +55,24 @@ impl Statements<'_> {
         self.rows(|db| db.query_each(&sql, &[("wanted", Text)], &each(ids)), account)
     }
 
-    /// In the order of their IDs. `search` is a part of the ID, in any letter case.
-    pub fn accounts_after(&mut self, after: &str, search: &str, most: usize) -> Result<Vec<StoredAccount>, BooksError> {
+    /// In the order of their IDs. `search` is a part of the ID, in any letter case. `parent` keeps only its members.
+    pub fn accounts_after(
+        &mut self,
+        after: &str,
+        search: &str,
+        parent: Option<&str>,
+        most: usize,
+    ) -> Result<Vec<StoredAccount>, BooksError> {
         let sql = format!(
-            r"SELECT {} FROM penstock_accounts WHERE id > $1 AND fields IS NOT NULL
+            r"SELECT {} FROM penstock_accounts WHERE id > $1 AND fields IS NOT NULL {}
               AND (lower(id) LIKE $2 ESCAPE '\' OR id LIKE $3 ESCAPE '\') ORDER BY id LIMIT $4",
-            ACCOUNTS.column_names()
+            ACCOUNTS.column_names(),
+            if parent.is_some() { "AND parent = $5" } else { "" }
         );
         let exact = format!("%{}%", search.replace('\\', r"\\").replace('%', r"\%").replace('_', r"\_"));
-        let parameters = [after.into(), exact.to_lowercase().as_str().into(), exact.as_str().into(), most.into()];
+        let mut parameters =
+            vec![after.into(), exact.to_lowercase().as_str().into(), exact.as_str().into(), most.into()];
+        parameters.extend(parent.map(Into::into));
         self.rows(|db| db.query(&sql, &parameters), account)
     }
 

@@ -13,6 +13,12 @@ pub struct Bookmark {
     pub(in crate::books) read: u64,
 }
 
+impl Bookmark {
+    pub fn latest_change(self) -> u64 {
+        self.seen
+    }
+}
+
 /// An account or a key as it is now.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct FeedEntry {

@@ -1,7 +1,7 @@
 //! The tables and their statements, which are the same for SQLite and PostgreSQL.
 
 pub mod accounts;
-pub mod bans;
+pub mod decrees;
 pub mod feed;
 pub mod folios;
 pub mod history;

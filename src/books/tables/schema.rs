@@ -7,7 +7,8 @@ use crate::books::sql::{Connection, Fault, transaction};
 /// The steps from nothing to the current version, which is their number. A step that was released never changes.
 pub struct Schema(&'static [&'static str]);
 
-pub const BOOKS: Schema = Schema(&[include_str!("books-1.sql"), include_str!("books-2.sql")]);
+pub const BOOKS: Schema =
+    Schema(&[include_str!("books-1.sql"), include_str!("books-2.sql"), include_str!("books-3.sql")]);
 pub const MIRROR: Schema = Schema(&[include_str!("mirror-1.sql")]);
 pub const OUTBOX: Schema = Schema(&[include_str!("outbox-1.sql")]);
 
@@ -42,6 +43,12 @@ pub const GRANTED_RULES: Table =
 pub const BANS: Table = Table {
     name: "penstock_bans",
     columns: &[("target", Text), ("field", Text), ("value", Text), ("reason", Text), ("ends", Number)],
+    key_width: 1,
+};
+
+pub const OVERRIDES: Table = Table {
+    name: "penstock_overrides",
+    columns: &[("target", Text), ("key", Text), ("change", Text), ("reason", Text), ("ends", Number)],
     key_width: 1,
 };
 
@@ -102,12 +109,16 @@ pub const TALLIES: Table =
     Table { name: "penstock_tallies", columns: &[("name", Text), ("number", Number)], key_width: 1 };
 
 /// The tables that are empty in new books.
-pub const RECORDS: [&Table; 9] =
-    [&FOLIOS, &LEDGER, &CLAIMS, &GRANTED_RULES, &BANS, &ACCOUNTS, &KEYS, &ACCOUNT_CHANGES, &HISTORY];
+pub const RECORDS: [&Table; 10] =
+    [&FOLIOS, &LEDGER, &CLAIMS, &GRANTED_RULES, &BANS, &ACCOUNTS, &KEYS, &ACCOUNT_CHANGES, &HISTORY, &OVERRIDES];
 
 /// Those of [`RECORDS`] that books of this version have. So far, steps have only added tables.
 pub fn records_of(version: u64) -> &'static [&'static Table] {
-    if version == 1 { &RECORDS[..5] } else { &RECORDS }
+    match version {
+        1 => &RECORDS[..5],
+        2 => &RECORDS[..9],
+        _ => &RECORDS,
+    }
 }
 
 /// The one table of an outbox.

@@ -1,6 +1,6 @@
 //! The books on real databases. What `on_both_databases!` lists runs on SQLite and on PostgreSQL.
 
-mod bans;
+mod decrees;
 mod folios;
 mod opening;
 mod outages;

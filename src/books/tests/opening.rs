@@ -119,7 +119,9 @@ async fn version_1_opens(place: Place) {
     let grant = LedgerEntry { number: 1, time: 1000, kind: EntryKind::Grant, amount: 50, balance: 40, id, reason };
     assert_eq!(folios.entries(key("monthly", 1), 9, 9).await.unwrap(), [grant]);
     assert_eq!(folios.granted_rules().await.unwrap(), [GrantedRule { rule: "monthly".into(), key: "account".into() }]);
-    let [ban] = &books.bans().unwrap().read(0).await.unwrap().bans[..] else { panic!("not one ban") };
+    let [ban] = &books.decrees(DecreeKind::Ban).unwrap().read(0).await.unwrap().decrees[..] else {
+        panic!("not one ban")
+    };
     assert_eq!((&*ban.target, ban.reason.as_deref()), ("192.0.2.0/24", Some("abuse")));
     let (report, found) = tokio::sync::oneshot::channel();
     let edit = |found: Found| report.send(found.claims).map(|()| Written::default()).unwrap();

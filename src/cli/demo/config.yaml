@@ -11,10 +11,16 @@ prices:
     chat-large: {input: 2.5, output: 10}
 
 upstreams:
-  - {name: models, match: {host: models.example}, servers: ["http://$API"], api: openai}
+  - name: models
+    match: {host: models.example}
+    servers: [{name: east, url: "http://$API"}, {name: west, url: "http://$API"}]
+    api: openai
   - {name: shop, match: {host: shop.example}, servers: ["http://$API"]}
   - name: exports
     match: {host: exports.example}
     servers: ["http://$API"]
-    capacity: {concurrency: 2, max_wait: 1s}
+    capacity:
+      concurrency: 2
+      max_wait: 1s
+      priorities: [{when: {account.plan: enterprise}, priority: high}]
   - {name: echo, servers: ["http://$ECHO"]}

@@ -40,7 +40,7 @@ struct Customer {
 
 const SHOPPING: Errand = Errand::Get(&["/orders", "/orders", "/products", "/products", "/products/42", "/cart"]);
 
-static CUSTOMERS: [Customer; 12] = [
+static CUSTOMERS: [Customer; 14] = [
     Customer::with_account("acme", 10, SHOPPING, 400),
     Customer::with_account("wonka", 160, SHOPPING, 700),
     Customer::with_account("globex", 40, SHOPPING, 200),
@@ -50,6 +50,8 @@ static CUSTOMERS: [Customer; 12] = [
     Customer::with_account("globex", 40, Errand::Chat("chat-small"), 1_000),
     Customer::with_account("hooli", 70, Errand::Chat("chat-small"), 2_000),
     Customer::with_account("hooli", 70, Errand::Chat("chat-large"), 1_500),
+    Customer::with_account("initech", 100, Errand::Chat("chat-large"), 4_000),
+    Customer::with_account("hooli", 70, Errand::Export, 2_000),
     Customer { account: None, network: "192.0.2", first_host: 1, hosts: 200, errand: SHOPPING, pause: 200 },
     Customer {
         account: None,
@@ -117,9 +119,11 @@ impl Customer {
 }
 
 /// What the sample shop's support desk has done before the visitor arrives.
-pub async fn grant_and_ban(admin: SocketAddr, token: Option<Secret>) {
+pub async fn play_support_desk(admin: SocketAddr, token: Option<Secret>) {
     let ban = |field, value, reason| json!({"field": field, "value": value, "for": "24h", "reason": reason});
+    let doubled = json!({"rule": "plan-rate", "key": "globex", "times": 2, "for": "2h", "reason": "A product launch"});
     let changes = [
+        (Method::PUT, "/api/overrides", doubled),
         (Method::POST, "/api/credits", json!({"rule": "plan-quota", "key": "wonka", "amount": 50_000})),
         (Method::PUT, "/api/bans", ban("account", "umbrella", "Chargeback on the last invoice")),
         (Method::PUT, "/api/bans", ban("ip", "203.0.113.128/25", "Card testing from a hosting provider")),

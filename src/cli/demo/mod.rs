@@ -74,7 +74,7 @@ pub fn run(args: DemoArgs) -> Result<(), CommandError> {
         let announce = |addresses: Addresses, snapshot: &Snapshot| {
             let has_customers = sample.is_some() && customers::use_up_nothing_shared(&snapshot.rules);
             if has_customers {
-                spawn_local(customers::grant_and_ban(addresses.admin, snapshot.settings.admin.token.clone()));
+                spawn_local(customers::play_support_desk(addresses.admin, snapshot.settings.admin.token.clone()));
                 spawn_local(customers::keep_calling(addresses.proxy));
             }
             let text = welcome(addresses, snapshot, watched.as_deref(), has_customers);

@@ -8,7 +8,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::header::{CONTENT_TYPE, HOST};
 use http::request::Parts;
-use http::{HeaderValue, Request, Response, StatusCode};
+use http::{HeaderName, HeaderValue, Request, Response, StatusCode};
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
@@ -22,6 +22,9 @@ use tokio::time::sleep;
 use crate::server;
 
 const EXPORT_TIME: Duration = Duration::from_millis(400);
+const CHAT: &str = "/v1/chat/completions";
+/// The tokens a minute that the model provider says it allows.
+const QUOTA: u32 = 400_000;
 
 /// Takes a request's head and the length of its body.
 type Handler = fn(&Parts, usize) -> (StatusCode, Value);
@@ -47,7 +50,7 @@ fn api(head: &Parts, _: usize) -> (StatusCode, Value) {
     match head.uri.path() {
         "/login" => (StatusCode::UNAUTHORIZED, json!({"error": "wrong password"})),
         "/reports" => (StatusCode::BAD_GATEWAY, json!({"error": "reports are down"})),
-        "/v1/chat/completions" => {
+        CHAT => {
             let usage = json!({"prompt_tokens": fastrand::u32(200..2000), "completion_tokens": fastrand::u32(20..400)});
             (StatusCode::OK, json!({"object": "chat.completion", "choices": [], "usage": usage}))
         }
@@ -81,5 +84,12 @@ async fn answer(request: Request<Incoming>, handler: Handler) -> Result<Response
     let mut response = Response::new(Full::from(format!("{content:#}\n")));
     *response.status_mut() = status;
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    if head.uri.path() == CHAT {
+        let quota = [
+            ("x-ratelimit-limit-tokens", QUOTA),
+            ("x-ratelimit-remaining-tokens", fastrand::u32(QUOTA / 4..QUOTA / 2)),
+        ];
+        response.headers_mut().extend(quota.map(|(name, value)| (HeaderName::from_static(name), value.into())));
+    }
     Ok(response)
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use jiff::tz::TimeZone;
 use serde::de::IgnoredAny;
 
 use super::allowance::{Counting, LONGEST_QUEUE, MAX_LOGGED, default_algorithm, window};
@@ -14,11 +15,11 @@ use crate::config::rate::{MAX_COUNT, Period};
 use crate::config::settings::frames_message;
 use crate::config::yaml::Entry;
 use crate::config::{Rate, conditions, notation};
-use crate::policy::Allowance;
-use crate::policy::algorithm::{Algorithm, Limit, billing_day};
+use crate::policy::algorithm::{Algorithm, Limit, Window, billing_day};
 use crate::policy::pricing::{Dollars, Unit};
 use crate::policy::request::Redaction;
 use crate::policy::rules::{Billing, Condition, CustomResponse, LimitFrom, LimitReader, Repeats, ResetsOn, Webhook};
+use crate::policy::{Allowance, Tier};
 
 const MAX_BODY_BYTES: usize = 64 << 10;
 const MAX_HEADERS: usize = 64;
@@ -158,9 +159,7 @@ impl LimitReader for ContractReader {
             }
         };
         let capacity = match algorithm {
-            Algorithm::SlidingWindowLog if count > MAX_LOGGED => {
-                return Err(format!("sliding_window_log counts at most {MAX_LOGGED} per window"));
-            }
+            Algorithm::SlidingWindowLog if count > MAX_LOGGED => return Err(too_many_to_log()),
             // The tier's queue, as far as it drains in time at this rate.
             Algorithm::LeakyBucket if count > 0 => {
                 let drained = LONGEST_QUEUE.as_millis() * u128::from(count) / u128::from(window.length());
@@ -170,6 +169,42 @@ impl LimitReader for ContractReader {
         };
         Ok(Some(Allowance::Rate(Limit { algorithm, window, rate: count, capacity })))
     }
+}
+
+/// The allowance that `text` gives a client of this tier, as it would through `limit_from`. `None` is unlimited.
+pub fn limit_in_place_of(tier: &Tier, text: &str) -> Result<Option<Allowance>, String> {
+    let Some(old) = tier.allowance.limit() else {
+        return ContractReader(Counting::Concurrency).read(text, &tier.allowance);
+    };
+    let zone = if let Window::Calendar(_, zone) = &old.window { zone.clone() } else { TimeZone::UTC };
+    let counting =
+        Counting::Rate { algorithm: Some(old.algorithm), zone: Some(zone), queue: None, unit: tier.terms.unit };
+    let mut allowance = ContractReader(counting).read(text, &tier.allowance)?;
+    // The same length keeps the counter, with its billing day or its alignment.
+    if let Some(Allowance::Rate(new)) = &mut allowance
+        && new.window.length() == old.window.length()
+    {
+        new.window = old.window.clone();
+    }
+    Ok(allowance)
+}
+
+/// A burst grows with the rate. Neither is rounded down to nothing.
+pub fn multiplied_limit(tier: &Tier, factor: f64) -> Result<Allowance, String> {
+    let times = |count: u64| ((count as f64 * factor).round() as u64).clamp(count.min(1), MAX_COUNT);
+    match &tier.allowance {
+        Allowance::Concurrency(permits) => Ok(Allowance::Concurrency(times(*permits))),
+        Allowance::Rate(limit) if limit.algorithm == Algorithm::SlidingWindowLog && times(limit.rate) > MAX_LOGGED => {
+            Err(too_many_to_log())
+        }
+        Allowance::Rate(limit) => {
+            Ok(Allowance::Rate(Limit { rate: times(limit.rate), capacity: times(limit.capacity), ..limit.clone() }))
+        }
+    }
+}
+
+fn too_many_to_log() -> String {
+    format!("sliding_window_log counts at most {MAX_LOGGED} per window")
 }
 
 fn count_and_period(text: &str, count: fn(&str) -> Result<u64, String>) -> Result<(u64, Option<Period>), String> {

@@ -9,6 +9,7 @@ mod limiting;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
+pub use self::billing::{limit_in_place_of, multiplied_limit};
 use self::envoy::{Translator, Tree, TreeReader, Trees};
 pub use self::fields::RuleFileFields;
 use self::fields::{LimitingFields, RuleFields, RuleKind};

@@ -67,6 +67,8 @@ const COPIES_OF_A_BODY: usize = 3;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
+    /// Tells this gateway from the others, for people.
+    pub name: String,
     pub listen: SocketAddr,
     /// Absent: plain HTTP.
     pub tls: Option<Arc<ServerConfig>>,
@@ -117,6 +119,8 @@ impl Settings {
 
 declare! {
     pub struct SettingsFields {
+        /// What the dashboard calls this gateway. Default: the name of its host.
+        name: String = parsed(notation::gateway_name);
         /// Where clients connect.
         listen: SocketAddr = parsed(notation::listen_address), default (Ipv4Addr::UNSPECIFIED, 8080).into();
         /// Serve HTTPS.
@@ -210,6 +214,7 @@ impl Settings {
             top.max_body_memory().fail::<()>("max_body_memory is less than max_body", "raise it");
         }
         Self {
+            name: top.name().get().unwrap_or_else(|| rustix::system::uname().nodename().to_string_lossy().into_owned()),
             listen: top.listen().get(),
             tls: top.tls().read(|entry| files.server_tls(entry)),
             has_client_ca: top.tls().entry().is_some_and(|tls| tls.has_field("client_ca")),

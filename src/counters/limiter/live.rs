@@ -60,6 +60,16 @@ impl Limiter {
         Ok(())
     }
 
+    /// Gives the verdict that [`Self::judge`] would give now, but charges nothing and starts no ban.
+    pub async fn look(&self, verdict: &mut Verdict) {
+        let looks: CounterUpdates =
+            counted(verdict.charges()).map(|it| CounterUpdate { mode: Mode::Look, ..it }).collect();
+        if !looks.is_empty() {
+            verdict.standings_mut().extend(self.session.decide(HoldId::default(), &looks, None).await);
+        }
+        verdict.conclude();
+    }
+
     async fn judge_in_store(&self, verdict: &mut Verdict, updates: CounterUpdates, deadline: Option<Instant>) {
         let (hold, has_alternatives) =
             (hold_for(&updates), verdict.charges().iter().any(|charge| charge.is_alternative));

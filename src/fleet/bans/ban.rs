@@ -6,20 +6,16 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use arc_swap::{ArcSwap, Guard};
 use foldhash::{HashMap, HashSet};
 use ipnet::{IpNet, Ipv4Net};
 use serde::{Deserialize, Serialize};
 
-use crate::counters::wall_clock;
+use crate::books::{DecreeKind, StoredDecree};
+use crate::fleet::decrees::Decree;
 use crate::policy::algorithm::Millis;
 use crate::policy::request::{Facts, Field};
 use crate::policy::{ClientId, InvalidClientId};
 
-/// The most bans by hand, and the most bans of rules that are listed.
-pub(super) const MOST_BANS: usize = 10_000;
-
-/// Its JSON is a stored format: see `docs/stored-format.md`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Ban {
     pub target: BanTarget,
@@ -31,10 +27,29 @@ pub struct Ban {
     pub ends: Millis,
 }
 
-impl Ban {
-    /// What replaces this ban to lift it.
-    pub(super) fn lifted(&self) -> Self {
+impl Decree for Ban {
+    const KIND: DecreeKind = DecreeKind::Ban;
+    type Index = BanIndex;
+
+    fn target(&self) -> String {
+        self.target.to_string()
+    }
+
+    fn ends(&self) -> Millis {
+        self.ends
+    }
+
+    fn lifted(&self) -> Self {
         Self { ends: 0, ..self.clone() }
+    }
+
+    fn to_stored(&self) -> StoredDecree {
+        let Self { field, value, reason, ends, .. } = self.clone();
+        StoredDecree { target: self.target(), terms: [field, value], reason, ends }
+    }
+
+    fn from_stored(StoredDecree { target, terms: [field, value], reason, ends }: StoredDecree) -> Option<Self> {
+        Some(Self { target: target.parse().ok()?, field, value, reason, ends })
     }
 }
 
@@ -96,9 +111,8 @@ impl TryFrom<String> for BanTarget {
     }
 }
 
-/// The bans by hand, arranged for looking a request up.
 #[derive(Default)]
-pub(super) struct BanTable {
+pub struct BanIndex {
     bans: HashMap<BanTarget, Arc<Ban>>,
     /// The sizes of the banned ranges. An address takes one look-up for each.
     prefixes: BTreeSet<u8>,
@@ -106,74 +120,30 @@ pub(super) struct BanTable {
     fields: HashSet<Field>,
 }
 
-impl BanTable {
-    pub fn is_empty(&self) -> bool {
-        self.bans.is_empty()
-    }
-
-    pub fn all(&self) -> impl Iterator<Item = &Arc<Ban>> {
-        self.bans.values()
-    }
-
-    pub fn get(&self, target: &BanTarget) -> Option<&Arc<Ban>> {
-        self.bans.get(target)
-    }
-
+impl BanIndex {
     /// Every value of a field counts, so that a client gains nothing by naming a second user.
     pub fn against(&self, facts: &Facts, now: Millis) -> Vec<Arc<Ban>> {
         let address = Some(facts.ip().to_canonical()).filter(|address| !address.is_unspecified());
         let ranges = self.prefixes.iter().filter_map(|&prefix| IpNet::new(address?, prefix).ok()).map(BanTarget::range);
         let named = |field| facts.values(field).into_iter().map(move |value| BanTarget::named(field, &value));
         let targets = ranges.chain(self.fields.iter().flat_map(named));
-        let mut bans: Vec<_> = targets.filter_map(|it| self.get(&it)).filter(|ban| ban.ends > now).cloned().collect();
+        let mut bans: Vec<_> =
+            targets.filter_map(|it| self.bans.get(&it)).filter(|ban| ban.ends > now).cloned().collect();
         bans.sort_by_key(|ban| Reverse(ban.ends));
         bans
     }
 }
 
-/// A later ban replaces an earlier one on the same target.
-impl FromIterator<Arc<Ban>> for BanTable {
+impl FromIterator<Arc<Ban>> for BanIndex {
     fn from_iter<I: IntoIterator<Item = Arc<Ban>>>(bans: I) -> Self {
-        let mut table = Self::default();
+        let mut index = Self::default();
         for ban in bans {
             match ban.target {
-                BanTarget::Range(range) => table.prefixes.extend([range.prefix_len()]),
-                BanTarget::Named(_) => table.fields.extend(ban.field.parse::<Field>()),
+                BanTarget::Range(range) => index.prefixes.extend([range.prefix_len()]),
+                BanTarget::Named(_) => index.fields.extend(ban.field.parse::<Field>()),
             }
-            table.bans.insert(ban.target, ban);
+            index.bans.insert(ban.target, ban);
         }
-        table
-    }
-}
-
-/// The table that requests read. One task at a time may change it.
-#[derive(Default)]
-pub(super) struct KnownBans(ArcSwap<BanTable>);
-
-impl KnownBans {
-    /// For a request, which holds it only for a moment.
-    pub fn glance(&self) -> Guard<Arc<BanTable>> {
-        self.0.load()
-    }
-
-    pub fn table(&self) -> Arc<BanTable> {
-        self.0.load_full()
-    }
-
-    pub fn replace(&self, bans: impl IntoIterator<Item = Arc<Ban>>) {
-        let now = wall_clock();
-        self.0.store(Arc::new(bans.into_iter().filter(|ban| ban.ends > now).collect()));
-    }
-
-    pub fn put(&self, ban: Ban) {
-        let target = ban.target;
-        self.replace(self.table().all().filter(|other| other.target != target).cloned().chain([Arc::new(ban)]));
-    }
-
-    pub fn drop_ended(&self) {
-        let (table, now) = (self.table(), wall_clock());
-        if table.all().any(|ban| ban.ends <= now) {
-            self.replace(table.all().cloned());
-        }
+        index
     }
 }

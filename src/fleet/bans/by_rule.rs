@@ -3,9 +3,10 @@
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-use super::ban::MOST_BANS;
+use crate::fleet::decrees::MOST_DECREES;
 use crate::policy::Charge;
 use crate::policy::algorithm::Millis;
+use crate::policy::rules::{KeyPart, ShownKey};
 
 /// In characters. The client chooses its key, and could make it as long as a header.
 const LONGEST_KEY: usize = 200;
@@ -19,12 +20,19 @@ pub struct RuleBan {
     pub id: String,
     /// As the logs show it.
     pub key: Option<String>,
+    #[serde(default)]
+    pub key_parts: Vec<KeyPart>,
 }
 
 impl RuleBan {
-    pub(super) fn new(charge: &Charge, key: Option<String>) -> Self {
-        let key = key.map(|key| key.chars().take(LONGEST_KEY).collect());
-        Self { rule: charge.tier.stored_as.to_string(), id: charge.client.to_string(), key }
+    pub(super) fn new(charge: &Charge, key: Option<ShownKey>) -> Self {
+        let (key, key_parts) = key.map(|key| key.cut(LONGEST_KEY)).map(|key| (key.to_string(), key.0)).unzip();
+        Self {
+            rule: charge.tier.stored_as.to_string(),
+            id: charge.client.to_string(),
+            key,
+            key_parts: key_parts.unwrap_or_default(),
+        }
     }
 }
 
@@ -34,7 +42,7 @@ pub(super) struct RuleBans(HashMap<RuleBan, Millis>);
 
 impl RuleBans {
     pub fn insert(&mut self, ban: RuleBan, ends: Millis) {
-        if self.0.len() < MOST_BANS {
+        if self.0.len() < MOST_DECREES {
             self.0.insert(ban, ends);
         }
     }

@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::policy::algorithm::Millis;
+use crate::policy::rules::{KeyPart, Rule};
 
 /// What requests are grouped by.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -43,9 +44,9 @@ pub enum Selection<'a> {
     /// Those that any shadow rule would have refused.
     Shadowed,
     /// Those that this rule refused, or would have if it is a shadow rule.
-    RefusedBy(&'a str),
+    RefusedBy(&'a Rule),
     /// All that this rule counted. They are kept by [`By::Key`] alone.
-    CountedBy(&'a str),
+    CountedBy(&'a Rule),
 }
 
 /// One kind of key, as workers note it.
@@ -161,4 +162,7 @@ pub struct Ranked {
     /// The client's ID, in a ranking by a rule's key.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub id: Option<String>,
+    /// Those of such a key. Only the rule knows their fields.
+    #[serde(skip)]
+    pub(super) parts: Vec<KeyPart>,
 }

@@ -6,28 +6,34 @@ use smallvec::SmallVec;
 
 use super::chart::Ranked;
 use super::{By, Selection};
+use crate::policy::ClientId;
 use crate::policy::request::{Facts, Field, fingerprint};
+use crate::policy::rules::{KeyPart, ShownKey};
 
 /// Longer keys are cut, and counted together with all that start the same.
 pub(super) const MAX_KEY: usize = 120;
 /// The length of a client's ID as text. It leads each key of [`By::Key`].
 const ID_LENGTH: usize = 32;
+/// In a counter's key, these lead each part: a field's own value, or the address in place of that.
+const OWN: char = '\x1f';
+const STAND_IN: char = '\x1e';
 /// Stands for all shadow rules together. No rule has this name.
 pub(super) const ANY_SHADOW_RULE: &str = "";
 
 /// Stands for a rule's name at the start of a key.
 pub(super) type Tag = [u8; 8];
 
-pub(super) fn tag(rule: &str) -> Tag {
-    xxhash_rust::xxh3::xxh3_64(rule.as_bytes()).to_be_bytes()
+/// What a rule did in shadow is kept apart from what it does in earnest.
+pub(super) fn tag(rule: &str, in_shadow: bool) -> Tag {
+    xxhash_rust::xxh3::xxh3_64_with_seed(rule.as_bytes(), in_shadow.into()).to_be_bytes()
 }
 
 /// What all keys within `scope` start with, if anything.
 pub(super) fn tag_of(scope: Selection) -> Option<Tag> {
     match scope {
         Selection::All | Selection::Limited => None,
-        Selection::Shadowed => Some(tag(ANY_SHADOW_RULE)),
-        Selection::RefusedBy(rule) | Selection::CountedBy(rule) => Some(tag(rule)),
+        Selection::Shadowed => Some(tag(ANY_SHADOW_RULE, false)),
+        Selection::RefusedBy(rule) | Selection::CountedBy(rule) => Some(tag(&rule.name, rule.shadow)),
     }
 }
 
@@ -66,16 +72,39 @@ pub(super) fn each_key(facts: &Facts, mut take: impl FnMut(By, &[u8])) {
     }
 }
 
+pub(super) fn of_counter(id: ClientId, key: Option<ShownKey>) -> String {
+    let mut text = id.to_string();
+    match key {
+        Some(everyones) if everyones.0.is_empty() => text += &everyones.to_string(),
+        key => {
+            for KeyPart { value, stands_in, .. } in key.unwrap_or_default().0 {
+                text.push(if stands_in { STAND_IN } else { OWN });
+                text += &value.replace([OWN, STAND_IN], "\u{fffd}");
+            }
+        }
+    }
+    text
+}
+
 /// `None` if the key does not start with `tag`.
 pub(super) fn show(by: By, tag: &[u8], key: &[u8], count: u64) -> Option<Ranked> {
-    let ellipsis = if key.len() == MAX_KEY { "…" } else { "" };
+    let is_cut = key.len() == MAX_KEY;
     let (id, key) = key.strip_prefix(tag)?.split_at_checked(if by == By::Key { ID_LENGTH } else { 0 })?;
-    let key = match (by, key) {
+    let text = match (by, key) {
         (By::Range, &[a, b, c]) => format!("{}/24", Ipv4Addr::new(a, b, c, 0)),
         (By::Range, &[a, b, c, d, e, f]) => {
             format!("{}/48", Ipv6Addr::from([a, b, c, d, e, f, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0]))
         }
-        _ => format!("{}{ellipsis}", String::from_utf8_lossy(key)),
+        // The cut may have gone through a character.
+        _ if is_cut => format!("{}…", String::from_utf8_lossy(key).trim_end_matches(char::REPLACEMENT_CHARACTER)),
+        _ => String::from_utf8_lossy(key).into_owned(),
     };
-    Some(Ranked { key, count, id: (!id.is_empty()).then(|| String::from_utf8_lossy(id).into_owned()) })
+    let marks = text.matches([OWN, STAND_IN]).filter(|_| by == By::Key);
+    let part = |(mark, value): (&str, &str)| KeyPart {
+        stands_in: mark.starts_with(STAND_IN),
+        ..KeyPart::stand_in(value.into())
+    };
+    let parts = ShownKey(marks.zip(text.split([OWN, STAND_IN]).skip(1)).map(part).collect());
+    let key = if parts.0.is_empty() { text } else { parts.to_string() };
+    Some(Ranked { key, count, id: (!id.is_empty()).then(|| String::from_utf8_lossy(id).into_owned()), parts: parts.0 })
 }

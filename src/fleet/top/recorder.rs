@@ -9,12 +9,10 @@ use smallvec::SmallVec;
 use super::By;
 use super::chart::KeyKind;
 use super::key::{self, ANY_SHADOW_RULE, Tag};
-use super::objection::Objection;
-use super::refusals::RecentRefusals;
 use super::spending::SpendingTable;
 use super::tally::{KeyRuns, Tallies};
 use crate::counters::limiter::Verdict;
-use crate::counters::wall_clock;
+use crate::fleet::refusals::{LANES, Objection, Refusals};
 use crate::policy::Refusal;
 use crate::policy::pricing::Tokens;
 use crate::policy::request::Facts;
@@ -22,9 +20,6 @@ use crate::policy::rules::{Denial, RuleSet};
 
 /// So many requests between two flushes are all counted rule by rule. Beyond that, a sample is.
 const UNSAMPLED: u32 = 512;
-
-/// Workers beyond this many share their batches, so that memory does not grow with them.
-const LANES: usize = 32;
 
 /// What all workers have recorded.
 #[derive(Default)]
@@ -36,8 +31,8 @@ pub(super) struct Recorded {
 }
 
 impl Recorded {
-    pub fn recorder(self: &Arc<Self>) -> TopRecorder {
-        TopRecorder { recorded: self.clone(), lane: self.recorders.fetch_add(1, Ordering::Relaxed) % LANES }
+    pub fn recorder(self: &Arc<Self>, refusals: Arc<Refusals>) -> TopRecorder {
+        TopRecorder { recorded: self.clone(), refusals, lane: self.recorders.fetch_add(1, Ordering::Relaxed) % LANES }
     }
 }
 
@@ -48,6 +43,7 @@ pub(super) struct Lane(pub Mutex<Notes>);
 
 pub struct TopRecorder {
     recorded: Arc<Recorded>,
+    refusals: Arc<Refusals>,
     lane: usize,
 }
 
@@ -55,7 +51,6 @@ pub struct TopRecorder {
 #[derive(Default)]
 pub(super) struct Notes {
     pub batches: [KeyRuns; KeyKind::COUNT],
-    pub refusals: RecentRefusals,
     /// For requests that met no objection, and for the others.
     pub samplers: [Sampler; 2],
 }
@@ -76,8 +71,8 @@ impl Sampler {
 }
 
 impl TopRecorder {
-    /// A request has no verdict if it was stopped before it could be decided.
-    pub fn record(&self, facts: &Facts, verdict: Option<&Verdict>, rules: &RuleSet) {
+    /// A request has no verdict if it was stopped before it could be decided. `shed_by` is the upstream that had no room for it.
+    pub fn record(&self, facts: &Facts, verdict: Option<&Verdict>, shed_by: Option<&str>, rules: &RuleSet) {
         let is_blamed = |denial: &Denial| !matches!(denial, Denial::Account(_) | Denial::StoreDown);
         let limited = verdict.and_then(|verdict| verdict.denial.as_ref()).is_some_and(is_blamed);
         let notes = &mut *self.recorded.lanes[self.lane].0.lock();
@@ -87,8 +82,11 @@ impl TopRecorder {
         let mut met_objection = false;
         Objection::each(verdict, rules.rules(), |objection| {
             met_objection = true;
-            notes.refusals.note(&objection, facts, rules, wall_clock());
+            self.refusals.note(self.lane, &objection, facts, rules);
         });
+        if let Some(upstream) = shed_by {
+            self.refusals.note(self.lane, &Objection::of_upstream(upstream), facts, rules);
+        }
         if let Some(weight) = notes.samplers[usize::from(met_objection)].pick() {
             self.note_counters(notes, facts, verdict, rules, weight);
             self.note_objections(notes, facts, verdict, rules, weight);
@@ -103,8 +101,8 @@ impl TopRecorder {
     /// Spelling out a rule's key takes a hash and an allocation, which is why only a sample comes here.
     fn note_counters(&self, notes: &mut Notes, facts: &Facts, verdict: &Verdict, rules: &RuleSet, weight: u32) {
         for (charge, standing) in verdict.counted() {
-            let named = format!("{}{}", charge.client, rules.shown_key(charge, facts).unwrap_or_default());
-            let key = key::tagged(key::tag(&charge.tier.rule), named.as_bytes());
+            let named = key::of_counter(charge.client, rules.key_of(charge, facts));
+            let key = key::tagged(key::tag(&charge.tier.rule, charge.tier.terms.shadow), named.as_bytes());
             let refused = standing.refusal.is_some_and(|refusal| refusal != Refusal::Unavailable);
             self.note(notes, KeyKind { by: By::Key, per_rule: true }, &key, weight, weight * u32::from(refused));
         }
@@ -114,8 +112,8 @@ impl TopRecorder {
         let mut tags = SmallVec::<[Tag; 4]>::new();
         Objection::each(verdict, rules.rules(), |objection| {
             let Some(rule) = objection.blaming_rule() else { return };
-            tags.push(key::tag(rule));
-            tags.extend(objection.shadow.then(|| key::tag(ANY_SHADOW_RULE)));
+            tags.push(key::tag(rule, objection.shadow));
+            tags.extend(objection.shadow.then(|| key::tag(ANY_SHADOW_RULE, false)));
         });
         tags.sort_unstable();
         tags.dedup();

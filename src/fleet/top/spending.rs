@@ -7,15 +7,18 @@ use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::refusals::cut;
 use crate::counters::limiter::Verdict;
 use crate::policy::pricing::Tokens;
 use crate::policy::request::{Facts, Field};
+use crate::policy::rules::cut_text;
 
 /// Later pairs of account and model share one row, which names neither.
 const MOST_ROWS: usize = 5_000;
 /// A call that was cut short may name a model that does not exist. Such calls leave most of the rows to the others.
 const MOST_UNPROVEN_ROWS: usize = MOST_ROWS / 10;
+
+/// In characters.
+const LONGEST_NAME: usize = 320;
 
 /// An account and a model.
 type Spender = (Option<String>, Option<String>);
@@ -48,7 +51,9 @@ impl SpendingTable {
         if (paid.is_empty() && cost.is_none()) || (tokens.is_empty() && paid.iter().all(|paid| paid.units == 0)) {
             return;
         }
-        let show = |field: Field| Some(cut(&facts.identity().redaction.show(&field, &facts.key_value(&field).ok()??)));
+        let show = |field: Field| {
+            Some(cut_text(&facts.identity().redaction.show(&field, &facts.key_value(&field).ok()??), LONGEST_NAME))
+        };
         let spender = (show(Field::Account), show(Field::Model));
         let mut rows = self.0.lock();
         let has_room = rows.len() < if is_real { MOST_ROWS } else { MOST_UNPROVEN_ROWS } || rows.contains_key(&spender);

@@ -13,11 +13,12 @@ use super::chart::{Chart, KeyKind, Ranked, Slice};
 use super::key::{self, Tag};
 use super::recorder::Recorded;
 use super::summary::CANDIDATES;
-use super::{By, Lookback, RecentRefusal, Selection, SpendingRow, Summary, TopRecorder};
+use super::{By, Lookback, Selection, SpendingRow, Summary, TopRecorder};
 use crate::counters::{Unavailable, wall_clock};
 use crate::fleet::link::Link;
+use crate::fleet::refusals::Refusals;
 use crate::policy::algorithm::Millis;
-use crate::policy::rules::Rule;
+use crate::policy::rules::{KeyPart, Rule};
 
 pub(in crate::fleet) const FLUSH_INTERVAL: Duration = Duration::from_secs(2);
 /// How many candidates are carried along while slices are added up for an answer.
@@ -28,6 +29,7 @@ const SPOT_CHECKS: usize = 3;
 pub struct Top {
     link: Link,
     recorded: Arc<Recorded>,
+    refusals: Arc<Refusals>,
     history: Mutex<History>,
 }
 
@@ -44,13 +46,21 @@ pub struct Talker {
     pub count: u64,
 }
 
+pub struct BusyCounter {
+    /// Its index.
+    pub rule: usize,
+    pub id: String,
+    pub key: String,
+    pub key_parts: Vec<KeyPart>,
+}
+
 impl Top {
-    pub(in crate::fleet) fn new(link: Link) -> Arc<Self> {
-        Arc::new(Self { link, recorded: Arc::default(), history: Mutex::default() })
+    pub(in crate::fleet) fn new(link: Link, refusals: Arc<Refusals>) -> Arc<Self> {
+        Arc::new(Self { link, refusals, recorded: Arc::default(), history: Mutex::default() })
     }
 
     pub fn recorder(&self) -> TopRecorder {
-        self.recorded.recorder()
+        self.recorded.recorder(self.refusals.clone())
     }
 
     pub(in crate::fleet) async fn flush(&self) {
@@ -68,26 +78,22 @@ impl Top {
         Ranking { top: top.take(k).collect(), partial }
     }
 
-    /// The heaviest counters of the last hour, each with the index of its rule among `rules`.
-    pub async fn counters(self: &Arc<Self>, rules: &[Rule]) -> Vec<(usize, Ranked)> {
+    /// The heaviest counters of the last hour.
+    pub async fn counters(self: &Arc<Self>, rules: &[Rule]) -> Vec<BusyCounter> {
         let chart =
             Chart { stream: KeyKind { by: By::Key, per_rule: true }, only_limited: false, span: Lookback::Hour };
         let (sum, _) = self.sum(chart).await;
-        let indexes: HashMap<_, _> = rules.iter().enumerate().map(|(index, it)| (key::tag(&it.name), index)).collect();
+        let indexes: HashMap<_, _> =
+            rules.iter().enumerate().map(|(index, it)| (key::tag(&it.name, it.shadow), index)).collect();
         let of_rule = |(key, count): (&[u8], u64)| {
             let tag: &Tag = key.first_chunk()?;
-            Some((*indexes.get(tag)?, key::show(By::Key, tag, key, count)?))
+            let (rule, Ranked { key, id, mut parts, .. }) = (*indexes.get(tag)?, key::show(By::Key, tag, key, count)?);
+            let own_parts =
+                parts.iter_mut().zip(rules[rule].limiting()?.key.fields()).filter(|(part, _)| !part.stands_in);
+            own_parts.for_each(|(part, field)| part.field = field.to_string());
+            Some(BusyCounter { rule, id: id?, key, key_parts: parts })
         };
         sum.heaviest(RANKED).into_iter().filter_map(of_rule).collect()
-    }
-
-    /// This gateway's `wanted` refusals, the latest first.
-    pub fn refusals(&self, wanted: impl Fn(&RecentRefusal) -> bool) -> Vec<RecentRefusal> {
-        let mut all = HashMap::default();
-        self.recorded.lanes.iter().for_each(|lane| lane.0.lock().refusals.add_to(&mut all, &wanted));
-        let mut all: Vec<_> = all.into_values().collect();
-        all.sort_by(|a, b| (b.time, &a.rule).cmp(&(a.time, &b.rule)));
-        all
     }
 
     pub fn spending(&self) -> Vec<SpendingRow> {

@@ -15,9 +15,13 @@ use tokio::time::Instant;
 
 use crate::accounts::{Directory, Purpose};
 use crate::config::Settings;
-use crate::counters::limiter::{OfflineLimiter, Verdict};
+use crate::counters::limiter::{Limiter, OfflineLimiter, Verdict};
 use crate::counters::wall_clock;
-use crate::pipeline::{CorsGrant, DoorOptions, Environment, Gateway, KnownBody, Passage, Receipt, Stop, inquire};
+use crate::fleet::Overrides;
+use crate::models::Habits;
+use crate::pipeline::{
+    CorsGrant, DoorOptions, Environment, Gateway, KnownBody, Passage, Receipt, Stop, detail, inquire,
+};
 use crate::policy::algorithm::Millis;
 use crate::policy::request::{AccountFault, Descriptor, Facts, Field, Rejection};
 use crate::policy::rules::{Denial, Finding, RuleSet};
@@ -58,15 +62,32 @@ pub struct Explanation<'a> {
     rules: Vec<Finding<'a>>,
     #[serde(skip)]
     pub token_rejection: Option<Rejection>,
+    #[serde(skip)]
+    pub outcome: Outcome,
 }
 
-/// The pipeline on counters that nobody has used.
-#[derive(Default)]
+/// What the client gets.
+#[derive(Serialize, JsonSchema)]
+pub struct Outcome {
+    /// 200 if the request passes.
+    status: u16,
+    /// The one that refuses it.
+    rule: Option<String>,
+    /// What a refused client reads.
+    detail: Option<String>,
+    /// In seconds, if waiting helps.
+    retry_after: Option<u64>,
+}
+
+/// The pipeline, with nothing counted.
+#[derive(Clone, Copy, Default)]
 pub struct DryRun<'a> {
     /// Where accounts are looked up, unless the facts have theirs already.
     pub accounts: Option<&'a Directory>,
-    /// Whose bans apply.
+    /// Whose bans and overrides apply.
     pub gateway: Option<&'a Gateway>,
+    /// Whose counters are asked. Absent: counters that nobody has used.
+    pub limiter: Option<&'a Limiter>,
 }
 
 impl Environment for DryRun<'_> {
@@ -81,8 +102,19 @@ impl Environment for DryRun<'_> {
         self.gateway?.ban(facts)
     }
 
+    fn overrides(&self) -> Option<&Overrides> {
+        Some(&self.gateway?.fleet.overrides)
+    }
+
+    fn habits(&self) -> Option<&Habits> {
+        self.limiter.and(self.gateway).map(|gateway| &gateway.habits)
+    }
+
     async fn judge(&self, verdict: &mut Verdict, _: Option<Instant>) {
-        OfflineLimiter::new().judge(verdict, wall_clock());
+        match self.limiter {
+            Some(limiter) => limiter.look(verdict).await,
+            None => OfflineLimiter::new().judge(verdict, wall_clock()),
+        }
     }
 
     async fn settle(&self, _: &mut Passage<'_>) {}
@@ -140,7 +172,27 @@ impl<'a> Explanation<'a> {
         let preflight = CorsGrant::to(passage).and_then(|grant| grant.preflight_answer()).filter(|_| !passage.passes());
         let is_forwarded = !passage.asks_for_usage() && !matches!(passage.stop, Some(Stop::UnknownModel));
         let upstream = passage.upstream.filter(|_| is_forwarded).map(|index| &settings.upstreams[index]);
+        let status = preflight
+            .as_ref()
+            .map(|it| it.status())
+            .or(passage.stop.as_ref().map(|_| passage.status()))
+            .map(|it| it.as_u16());
+        let refuser = passage.verdict.refuser().map(|(charge, _)| charge.rule).or_else(|| {
+            let unreadable =
+                passage.verdict.counted().find(|(it, standing)| standing.refusal.is_some() && !it.tier.terms.shadow);
+            passage.verdict.denial.as_ref()?.rules().first().copied().or(unreadable.map(|(charge, _)| charge.rule))
+        });
+        let is_refused = status.is_some_and(|status| status >= 400);
         Self {
+            outcome: Outcome {
+                status: status.unwrap_or(200),
+                rule: refuser
+                    .and_then(|index| rules.rules().get(index))
+                    .filter(|_| is_refused)
+                    .map(|rule| rule.name.to_string()),
+                detail: is_refused.then(|| detail(passage).to_string()),
+                retry_after: passage.retry().filter(|_| is_refused).map(|wait| wait.div_ceil(1000)),
+            },
             method: facts.method().to_string(),
             host: facts.show(&Field::Host, facts.host()),
             paths: facts.readings().map(|reading| facts.show(&Field::Path, reading.path)).collect(),
@@ -152,10 +204,7 @@ impl<'a> Explanation<'a> {
             upstream: upstream.map(|it| it.name.as_str()),
             priority: upstream.filter(|it| it.has_capacity).map(|it| it.capacity.class_of(facts).0.name()),
             action: if preflight.is_some() { "preflight" } else { action(passage) },
-            status: preflight
-                .map(|it| it.status())
-                .or(passage.stop.as_ref().map(|_| passage.status()))
-                .map(|it| it.as_u16()),
+            status,
             banned: matches!(passage.verdict.denial, Some(Denial::Banned { .. })),
             exceeds_limit: matches!(passage.verdict.denial, Some(Denial::Limited)),
             rules: rules.explain(facts),

@@ -223,6 +223,7 @@ fn keep_running_values(new: &mut Settings, running: &Settings) -> Vec<&'static s
     // That is a change to `database`, and not to `store`.
     new.store.has_database = running.store.has_database;
     let changed = [
+        keep("name", &mut new.name, &running.name),
         keep("listen", &mut new.listen, &running.listen),
         keep("admin.listen", &mut new.admin.listen, &running.admin.listen),
         keep("workers", &mut new.workers, &running.workers),

@@ -18,6 +18,7 @@ pub type SnapshotError = Box<dyn std::error::Error + Send + Sync>;
 pub struct Snapshot {
     pub settings: Settings,
     pub rules: RuleSet,
+    pub rules_digest: String,
     /// In the order of the settings, as their series are.
     pub upstreams: Vec<Upstream>,
     pub series: Series,
@@ -66,6 +67,7 @@ impl Snapshot {
             accounts: Directory::open(&settings, &rules, books, previous.and_then(|old| old.accounts.as_ref()))?,
             upstreams: upstreams.collect(),
             awaiting_restart: Vec::new(),
+            rules_digest: rules.digest(),
             series,
             settings,
             rules,

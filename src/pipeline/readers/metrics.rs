@@ -2,14 +2,23 @@
 
 use crate::models::ModelMetrics;
 use crate::pipeline::receipt::Receipt;
-use crate::policy::rules::Denial;
+use crate::policy::rules::{Denial, Effect};
 use crate::telemetry::{Metrics, Series};
 
 pub fn count(receipt: &Receipt, metrics: &Metrics, series: &Series, models: &ModelMetrics) {
     if let Some(decided) = receipt.decided {
         metrics.decided_in(decided - receipt.arrived);
     }
-    receipt.each_rule(|rule, decision, _| series.count(rule, decision));
+    receipt.each_rule(|index, decision, counter| {
+        series.count(index, decision);
+        let is_passed_in_shadow = match counter {
+            Some((charge, standing)) => charge.tier.terms.shadow && standing.refusal.is_none(),
+            None => receipt.rules.rules().get(index).is_some_and(|it| it.shadow && matches!(it.effect, Effect::Exempt)),
+        };
+        if is_passed_in_shadow {
+            series.count_passed_in_shadow(index, decision);
+        }
+    });
     if let Some(Denial::Unidentified { rule, .. } | Denial::Ambiguous { rule, .. }) =
         receipt.verdict.and_then(|it| it.denial.as_ref())
     {

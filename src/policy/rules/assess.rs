@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use super::denial::{Denial, RuleIndexes};
 use super::index::{Candidates, Index};
 use super::rule::Due;
-use super::{Effect, KeyFault, Quote, Rule, TextSet};
+use super::{Effect, KeyFault, Quote, Rule, ShownKey, TextSet};
 use crate::policy::request::{Facts, Field, Reading};
 use crate::policy::{Charge, Charges};
 
@@ -117,6 +117,11 @@ impl RuleSet {
 
     /// The key of one of the request's charges, with secrets redacted.
     pub fn shown_key(&self, charge: &Charge, facts: &Facts) -> Option<String> {
+        Some(self.key_of(charge, facts)?.to_string())
+    }
+
+    /// The same, in its parts.
+    pub fn key_of(&self, charge: &Charge, facts: &Facts) -> Option<ShownKey> {
         let rule = self.rules.get(charge.rule)?;
         let key = &rule.limiting()?.key;
         let made_it = |&reading: &Reading| key.client(reading, &rule.matching) == Ok(charge.client);

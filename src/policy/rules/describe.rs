@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use serde::{Serialize, Serializer};
 use serde_json::{Map, Value, json};
+use xxhash_rust::xxh3::Xxh3;
 
 use super::{Condition, Cost, Effect, IfMissing, Limiting, Override, OwnLimit, Rule, RuleSet, Test};
 use crate::policy::algorithm::{Algorithm, DAY, WEEK, Window};
@@ -97,12 +98,7 @@ fn describe_limiting(
 
     rule.set("count_status", (!statuses.is_empty()).then(|| statuses.iter().map(status).collect::<Value>()));
     rule.set("ban", ban.map(|ban| humantime::format_duration(Duration::from_millis(ban)).to_string()));
-    let on_failure = on_failure.map(|choice| match choice {
-        OnFailure::Local => "local",
-        OnFailure::Allow => "allow",
-        OnFailure::Deny => "deny",
-    });
-    rule.set("on_failure", on_failure);
+    rule.set("on_failure", on_failure.map(OnFailure::name));
     rule.set("scope", is_local.then_some("gateway"));
     billing.describe(&mut rule.0, &|it| condition(it, spelling));
 }
@@ -145,6 +141,20 @@ fn condition(condition: &Condition, spelling: Spelling) -> Value {
 }
 
 impl RuleSet {
+    /// The same for equal rules, wherever their files lie and however those are laid out.
+    pub fn digest(&self) -> String {
+        let mut hasher = Xxh3::new();
+        hasher.update(json!(self.retired).to_string().as_bytes());
+        for rule in self.rules() {
+            let mut fields = exported(rule);
+            fields.sort_all_objects();
+            // A description has only the origin of this URL.
+            let webhook = rule.limiting().and_then(|it| it.billing.notify.as_ref()).map(|it| it.url.to_string());
+            hasher.update(json!([fields, webhook]).to_string().as_bytes());
+        }
+        format!("{:016x}", hasher.digest())
+    }
+
     pub fn to_yaml(&self) -> Result<String, serde_yaml::Error> {
         let mut file = Object::default();
         file.set("retired", (!self.retired.is_empty()).then(|| json!(self.retired)));

@@ -7,13 +7,12 @@ use http::header::AUTHORIZATION;
 use smallvec::SmallVec;
 
 use super::Condition;
+use super::shown_key::{GLOBAL, KeyPart, ShownKey};
 use crate::policy::ClientId;
 use crate::policy::request::path::Readings;
 use crate::policy::request::{
     Account, AddressKey, Conflict, Facts, Field, Identity, Reading, canonical_authorization, canonical_host, own_name,
 };
-
-const GLOBAL: &str = "global";
 
 /// What a rule does when a field of its key is absent or empty.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -105,18 +104,18 @@ impl Key {
         })
     }
 
-    /// The key as people may see it.
-    pub(super) fn shown(&self, reading: Reading, matching: &Condition) -> Option<String> {
-        if self.parts.is_empty() {
-            return Some(GLOBAL.to_owned());
-        }
+    pub(super) fn shown(&self, reading: Reading, matching: &Condition) -> Option<ShownKey> {
         let redaction = &reading.facts.identity().redaction;
         let values = self.values(reading, matching).ok()?;
         let shown = self.parts.iter().zip(&values).map(|(part, value)| match value {
-            Some(value) => redaction.show(&part.field, value),
-            None => format!("ip:{}", redaction.show(&Field::Ip, &self.address(reading.facts))).into(),
+            Some(value) => KeyPart {
+                field: part.name.to_string(),
+                value: redaction.show(&part.field, value).into_owned(),
+                stands_in: false,
+            },
+            None => KeyPart::stand_in(redaction.show(&Field::Ip, &self.address(reading.facts)).into_owned()),
         });
-        Some(shown.collect::<Vec<_>>().join(" "))
+        Some(ShownKey(shown.collect()))
     }
 
     /// The client whose fields have these values, written as an operator would.

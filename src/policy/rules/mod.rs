@@ -14,6 +14,7 @@ mod key;
 mod overlap;
 mod paths;
 mod rule;
+mod shown_key;
 mod text;
 
 pub use assess::{Assessment, RuleSet};
@@ -28,4 +29,5 @@ pub use key::{IfMissing, InvalidKeyValues, Key, KeyFault};
 pub use overlap::Overlaps;
 pub use paths::{PathPattern, PathSet};
 pub use rule::{Effect, Limiting, Override, OwnLimit, Rule};
+pub use shown_key::{KeyPart, ShownKey, cut_text};
 pub use text::{TextSet, digest, is_digest};

@@ -3,7 +3,7 @@
 use std::iter;
 use std::sync::Arc;
 
-use super::{Billing, Condition, Cost, IfMissing, InvalidKeyValues, Key, KeyFault, Quote};
+use super::{Billing, Condition, Cost, IfMissing, InvalidKeyValues, Key, KeyFault, Quote, ShownKey};
 use crate::policy::pricing::{Unit, Unpriced};
 use crate::policy::request::{Facts, Field, Identity, Reading};
 use crate::policy::{Charge, ClientId, Tier};
@@ -145,7 +145,7 @@ impl Rule {
     }
 
     /// The request's key under this rule, with secrets redacted.
-    pub fn shown_key(&self, reading: Reading) -> Option<String> {
+    pub fn shown_key(&self, reading: Reading) -> Option<ShownKey> {
         self.limiting()?.key.shown(reading, &self.matching)
     }
 }

@@ -139,6 +139,15 @@ pub enum QuotaUnit {
 impl QuotaUnit {
     pub const ALL: [Self; 4] = [Self::Requests, Self::Tokens, Self::InputTokens, Self::OutputTokens];
 
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Requests => "requests",
+            Self::Tokens => "tokens",
+            Self::InputTokens => "input tokens",
+            Self::OutputTokens => "output tokens",
+        }
+    }
+
     pub fn of(self, tokens: TokenCount) -> f64 {
         match self {
             Self::Requests => 1.,

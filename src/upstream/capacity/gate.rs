@@ -17,11 +17,13 @@ use super::queue::Place;
 use super::scheduler::{Decided, Pass, Plan, Scheduler, Shed};
 use super::seat::ServerPlan;
 use crate::config::{Priority, UpstreamSettings};
+use crate::upstream::report::{PriorityReport, QueueReport, ServerLoad};
 use crate::upstream::server::Server;
 
 /// How long the timer outlasts its gate.
 const IDLE_GLANCE: Duration = Duration::from_secs(1);
 const MOST_CONTEXTS: usize = 50_000;
+const MOST_MODEL_NAMES: usize = 1_024;
 
 type Decision = Result<(Pass, Arc<Server>), Shed>;
 
@@ -34,6 +36,8 @@ pub struct Gate {
     pub news: Arc<Notify>,
     /// By the hash of a stored context's name, the ID of the server that has it.
     pub contexts: Cache<u64, u64>,
+    /// The scheduler knows a model only by its hash.
+    pub model_names: Cache<u64, Arc<str>>,
     metrics: GateMetrics,
 }
 
@@ -59,6 +63,7 @@ impl Gate {
             alarm: Arc::default(),
             news: Arc::default(),
             contexts: Cache::new(if servers.len() > 1 || settings.model_api.is_some() { MOST_CONTEXTS } else { 1 }),
+            model_names: Cache::new(if settings.model_api.is_some() { MOST_MODEL_NAMES } else { 1 }),
             metrics: GateMetrics::new(&settings.name),
         })
     }
@@ -130,6 +135,23 @@ impl Gate {
             Levels { limit: scheduler.limit(), in_flight: scheduler.in_flight(), waiting }
         };
         self.metrics.register(levels, registry)
+    }
+
+    pub(in crate::upstream) fn report(&self) -> QueueReport {
+        let scheduler = &self.state.lock().scheduler;
+        let of_priority = |priority: Priority| {
+            let (in_flight, waiting) = (scheduler.in_flight_of(priority), scheduler.waiting(priority));
+            (
+                priority.name().to_owned(),
+                PriorityReport { in_flight, waiting, shed: self.metrics.shed_so_far(priority) },
+            )
+        };
+        QueueReport { limit: scheduler.limit(), priorities: Priority::ALL.map(of_priority).into() }
+    }
+
+    pub(in crate::upstream) fn load_of(&self, server: u64) -> Option<ServerLoad> {
+        let name_of = |model| self.model_names.peek(&model).map(|name| name.to_string());
+        Some(self.state.lock().scheduler.seat_of(server)?.load(name_of, self.seconds(Instant::now())))
     }
 
     /// Lets through whoever can go after the change.

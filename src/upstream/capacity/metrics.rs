@@ -51,6 +51,10 @@ impl GateMetrics {
         self.shed[priority as usize].inc();
     }
 
+    pub fn shed_so_far(&self, priority: Priority) -> u64 {
+        self.shed[priority as usize].get()
+    }
+
     pub fn register(&self, levels: Levels, registry: &Registry) -> prometheus::Result<()> {
         let options = |name, help| Opts::new(name, help).const_label("upstream", &self.upstream);
         let gauge = |options, value: u32| {

@@ -7,6 +7,7 @@ use super::claim::{Blocked, QuotaReading, QuotaUnit, TokenCount};
 use super::decay::{Recent, Seconds};
 use super::room::Ask;
 use crate::config::Priority;
+use crate::upstream::report::QuotaReport;
 
 const UNITS: usize = QuotaUnit::ALL.len();
 /// Headers name no window, and nearly all providers count by the minute.
@@ -130,6 +131,19 @@ impl Quota {
                 self.guess.and_then(|guess| guess.rate(now)).map_or(accepted, |rate| rate.min(1.2 * accepted));
             self.guess = Some(Guess { refused_rate, refused: now, next: now });
         }
+    }
+
+    pub fn report(&self, now: Seconds) -> Vec<QuotaReport> {
+        let report = |(unit, gauge): (QuotaUnit, Option<Gauge>)| {
+            let mut gauge = gauge?;
+            gauge.has_room_at(0., None, now);
+            Some(QuotaReport {
+                unit: unit.name().into(),
+                limit: gauge.limit as u64,
+                remaining: (gauge.level / gauge.part) as u64,
+            })
+        };
+        QuotaUnit::ALL.into_iter().zip(self.gauges).filter_map(report).collect()
     }
 
     /// How much longer than another it is worth keeping.

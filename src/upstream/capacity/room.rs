@@ -83,6 +83,10 @@ impl Room {
         self.in_flight.iter().sum()
     }
 
+    pub fn in_flight_of(&self, priority: Priority) -> u32 {
+        self.in_flight[priority as usize]
+    }
+
     pub fn limit(&self) -> Option<u32> {
         self.slots.as_ref().map(Slots::limit)
     }

@@ -426,6 +426,14 @@ impl<T> Scheduler<T> {
         self.room.in_flight()
     }
 
+    pub fn in_flight_of(&self, priority: Priority) -> u32 {
+        self.room.in_flight_of(priority)
+    }
+
+    pub fn seat_of(&self, server: u64) -> Option<&Seat> {
+        self.seats.iter().find(|seat| seat.id == server)
+    }
+
     /// How many this gateway may have in flight. `None` if there is no such bound.
     pub fn limit(&self) -> Option<u32> {
         let of_servers = self.seats.iter().try_fold(0_u32, |sum, seat| Some(sum.saturating_add(seat.room.limit()?)));

@@ -12,9 +12,11 @@ use super::division::Pause;
 use super::quota::{Quota, SentMark};
 use super::room::{Ask, Room};
 use crate::config::{Bounds, Priority};
+use crate::upstream::report::{ModelReport, ServerLoad};
 
 /// Callers choose the names.
 const MOST_MODELS: usize = 256;
+const MOST_REPORTED: usize = 20;
 const LONGEST_PAUSE: Seconds = 60.;
 /// After a pause one call goes, and the others wait this long for its answer.
 const AFTER_PAUSE: Seconds = 0.25;
@@ -180,6 +182,26 @@ impl Seat {
 
     pub fn quota(&self, model: u64) -> Option<&Quota> {
         self.models.get(&model).map(|state| &state.quota)
+    }
+
+    pub fn load(&self, name_of: impl Fn(u64) -> Option<String>, now: Seconds) -> ServerLoad {
+        let mut models = Vec::from_iter(&self.models);
+        models.sort_by(|(_, a), (_, b)| b.used.total_cmp(&a.used));
+        let reports = models.into_iter().map(|(&model, state)| ModelReport {
+            name: name_of(model),
+            is_resting: state.rest.until > now,
+            paused_for: state
+                .pause
+                .filter(|&(_, why)| why != Paused::Trying)
+                .map_or(0, |(until, _)| (until - now).ceil() as u64),
+            quotas: state.quota.report(now),
+        });
+        let worth_telling = reports.filter(|it| it.is_resting || it.paused_for > 0 || !it.quotas.is_empty());
+        ServerLoad {
+            in_flight: self.room.in_flight(),
+            is_resting: self.rest.until > now,
+            models: worth_telling.take(MOST_REPORTED).collect(),
+        }
     }
 
     /// Those that the other gateways have yet to observe.

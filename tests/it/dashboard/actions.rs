@@ -21,7 +21,7 @@ async fn on_a_phone_credits_and_bans_ask_first_say_what_they_did_and_are_logged(
 
     browser.clicks("button", "Add credits").await;
     browser.presses(format!("0{}", Browser::ENTER)).await;
-    browser.sees("dialog", "and not 0").await;
+    browser.sees("dialog", "Write an amount other than 0").await;
     browser.evaluate("document.querySelector('[name=amount]').value = 25").await;
     browser.confirms("Added 25 credits. acme has 25 credits under quota.").await;
     browser.sees("#limits", "25 credits").await;
@@ -118,5 +118,7 @@ async fn a_token_that_only_reads_can_search_and_try_but_is_offered_no_change() {
     browser.misses("main button", "").await;
     browser.visits(&url(&gateway, "try")).await;
     browser.clicks("button", "Explain").await;
-    browser.sees("#explanation", "Passes while every limit").await;
+    browser.sees("#explanation", "Passes now").await;
+    browser.clicks("button", "Sign out").await;
+    browser.sees("#sign-in", "needs its admin token").await;
 }

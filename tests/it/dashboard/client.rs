@@ -16,12 +16,12 @@ async fn a_client_refused_by_its_second_rule_is_freed_by_keyboard_alone() {
         browser.sees("#refusals", text).await;
     }
 
-    // From the top of the view, past the ban, the rule's link and the credits.
-    browser.presses(format!("{}{}", Browser::TAB.to_string().repeat(4), Browser::ENTER)).await;
+    // From the top of the view, past the ban, the rule's link, the limit and the credits.
+    browser.presses(format!("{}{}", Browser::TAB.to_string().repeat(5), Browser::ENTER)).await;
     browser.sees("dialog", "Reset this counter?").await;
     browser.presses(format!("{}{}", Browser::TAB, Browser::ENTER)).await;
     browser.sees("#outcome", "Reset 127.0.0.1 under second.").await;
-    browser.sees("#verdict", "No limit is used up now").await;
+    browser.sees("#verdict", "That limit has room again").await;
     assert_eq!(gateway.get("/").await.status, 200);
     assert!(gateway.process.logged("reset through the admin API").await.contains("second"));
 

@@ -22,7 +22,7 @@ async fn a_wrong_token_and_one_with_a_control_character_are_asked_for_again() {
 
 #[tokio::test]
 async fn faults_are_at_the_top_of_every_view_with_their_causes() {
-    let gateway = with_accounts(Store::Redis, PLANS).start().await;
+    let gateway = with_accounts(Store::Redis, PLANS).config("store: {on_failure: deny}").start().await;
     let browser = open(&gateway, "").await;
     browser.sees("#top", "all gateways").await;
     gateway.edit_config("workers: 3").await;
@@ -40,7 +40,7 @@ async fn faults_are_at_the_top_of_every_view_with_their_causes() {
     ] {
         browser.visits(&url(&gateway, view)).await;
         browser.sees("main", text).await;
-        for cause in ["<b>hour", "accounts.csv", "each rule's on_failure decides"] {
+        for cause in ["<b>hour", "accounts.csv", "Under every limit, this gateway answers 503."] {
             browser.sees("#alerts", cause).await;
         }
     }

@@ -1,9 +1,12 @@
 //! The dashboard, in a real browser.
 
+mod accounts;
 mod actions;
 mod client;
+mod fleet;
 mod health;
 mod lists;
+mod spending;
 mod views;
 
 use crate::harness::{Browser, Call, Gateway, Setup, Store};
@@ -50,6 +53,17 @@ impl Browser {
         // A short page is narrower than its screen, by the room that it keeps for a scrollbar.
         let overflow = "Math.max(0, document.documentElement.scrollWidth - document.documentElement.clientWidth)";
         assert_eq!(self.evaluate(overflow).await, 0, "{}", self.evaluate("location.hash").await);
+    }
+
+    async fn fills(&self, selector: &str, value: &str) {
+        self.sees(selector, "").await;
+        let event = "it.dispatchEvent(new Event('input'))";
+        self.evaluate(&format!("(it => (it.value = {value:?}, {event}))(document.querySelector({selector:?}))")).await;
+    }
+
+    async fn text_of(&self, selector: &str) -> String {
+        self.sees(selector, "").await;
+        self.evaluate(&format!("document.querySelector({selector:?}).textContent")).await.as_str().unwrap().to_owned()
     }
 
     /// Holds back the answers to calls whose body has `text`, until `window.release()`.

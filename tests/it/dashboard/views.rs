@@ -1,4 +1,4 @@
-//! The overview, rules, models, trying a request, and the demo.
+//! The overview, rules, trying a request, and the demo.
 
 use super::{PLANS, open, url, with_accounts};
 use crate::harness::{Browser, Folder, Gateway, Store, penstock};
@@ -64,6 +64,23 @@ async fn a_rules_page_has_its_line_its_traffic_and_whom_it_refuses_or_would() {
 }
 
 #[tokio::test]
+async fn what_a_rule_did_in_shadow_is_kept_apart_and_its_delays_are_no_refusals() {
+    let rules = "rules: [{name: paced, key: user, limit: 1/minute, algorithm: leaky_bucket, queue: 2, shadow: true}]";
+    let gateway = Gateway::with_memory(rules).await;
+    assert_eq!(gateway.get("/").user("ann").passes(4).await, 4);
+    let browser = open(&gateway, "").await;
+    browser.sees("#rules td[data-label=Requests]", "4").await;
+    assert_eq!(browser.text_of("#rules td[data-label=Refused]").await, "1");
+    browser.sees("#refusals", "None lately").await;
+
+    gateway.edit_rules(&rules.replace("shadow: true", "shadow: false")).await;
+    browser.visits(&url(&gateway, "rule?name=paced&show=refused")).await;
+    browser.sees("#traffic", "0 of 0").await;
+    browser.sees("#top", "No such requests").await;
+    browser.sees("#refusals", "None lately").await;
+}
+
+#[tokio::test]
 async fn trying_a_request_gives_what_explain_prints_and_counts_nothing() {
     let gateway = with_accounts(Store::Memory, PLANS).start().await;
     let browser = open(&gateway, "try").await;
@@ -80,7 +97,7 @@ async fn trying_a_request_gives_what_explain_prints_and_counts_nothing() {
     assert_eq!((gateway.upstream().requests(), gateway.metric("penstock_requests_total").await), (0, 0.0));
     browser.goes_back().await;
     browser.types("[name=ip]", format!("nowhere{}", Browser::ENTER)).await;
-    browser.sees("#explanation", "ip must be an IP address").await;
+    browser.sees("#explanation", "The address must be an IP address").await;
 }
 
 #[tokio::test]
@@ -91,10 +108,14 @@ async fn the_demo_fills_every_view_with_no_files_of_the_users() {
     let browser = open(&demo, "").await;
     for (view, selector, text) in [
         ("", "#top", "hooli"),
-        ("models", "#by-model", "chat-large"),
-        ("models", "#by-account", "Spent under plan-model-budget"),
-        ("models", "#by-account", "$"),
-        ("client?field=account&value=hooli", "#spending", "chat-small"),
+        ("spending?by=model", "#spending", "chat-large"),
+        ("spending?by=parent", "#spending", "resellers"),
+        ("accounts", "#accounts", "resellers"),
+        ("overrides", "#overrides", "globex"),
+        ("gateways", "#gateways", "this one"),
+        ("upstream?name=models", "#servers", "of 400,000 tokens left"),
+        ("upstream?name=exports", "#refusals", "initech"),
+        ("client?field=account&value=hooli", "#daily", "$"),
         ("client?field=account&value=wonka", "#limits", "credits"),
         ("client?field=account&value=acme", "#verdict", "Refused by plan-quota"),
         ("bans", "#by-hand", "umbrella"),
@@ -103,6 +124,13 @@ async fn the_demo_fills_every_view_with_no_files_of_the_users() {
     ] {
         browser.visits(&url(&demo, view)).await;
         browser.sees(selector, text).await;
+        for width in [320, 768, 1280] {
+            browser.narrows_to(width).await;
+            browser.fits_its_screen().await;
+            browser
+                .finds("[...document.querySelectorAll('.table')].every(it => it.scrollWidth <= it.clientWidth)")
+                .await;
+        }
     }
     browser.has_no_errors().await;
 }

@@ -1,6 +1,6 @@
 // A table of bans.
 
-import { liftBan } from "../actions.js";
+import { liftBan } from "../actions/bans.js";
 import { element } from "../dom.js";
 import { duration, fieldName, visible } from "../format.js";
 import { button, table } from "./layout.js";

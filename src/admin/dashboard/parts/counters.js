@@ -1,12 +1,12 @@
 // Where a client stands under each rule that counts it.
 
-import { addCredits, resetCounter } from "../actions.js";
+import { addCredits, changeLimit, endOverride, resetCounter } from "../actions/limits.js";
 import { element } from "../dom.js";
-import { allowance, amount, condition, duration, inCredits } from "../format.js";
-import { bar, button, card, empty, footnote, storeScope, tag } from "./layout.js";
+import { allowance, amount, change, condition, duration, inCredits, visible } from "../format.js";
+import { bar, button, buttons, card, empty, footnote, storeScope, tag } from "./layout.js";
 import { clientText, ruleLink } from "./links.js";
 
-/** @import {Client, Counter, Rule, Tier} from "../api.js" */
+/** @import {Client, ClientOverride, Counter, Rule, Tier} from "../api.js" */
 /** @import {Context} from "../route.js" */
 
 /**
@@ -33,14 +33,26 @@ export function countersCard(context, client, counters) {
  * @param {Counter} counter
  */
 function row({ status, rules }, client, counter) {
-  const { rule: name, id, key, shadow, refusing, tiers } = counter;
+  const { rule: name, id, key, shadow, is_own, refusing, refusing_some_keys, tiers, overridden } = counter;
   const rule = rules.get(name);
-  const target = { rule: name, id, name: key ?? client.value, account: client.account?.id, unit: rule?.unit };
-  const buttons = [
-    rule?.concurrency === undefined && button("Add credits", "credits", () => addCredits(target)),
-    button("Reset", "reset", () => resetCounter(target)),
+  const target = rule && { rule, id, name: key ?? client.value, isShared: !is_own, account: client.account?.id };
+  const controls = [
+    overridden && button("End override", "end-override", () => endOverride(overridden)),
+    ...(target && tiers.length
+      ? [
+          button("Change limit", "override", () => changeLimit(target, overridden)),
+          rule.concurrency === undefined && !rule.scope && button("Add credits", "credits", () => addCredits(target)),
+          button("Reset", "reset", () => resetCounter(target)),
+        ]
+      : []),
   ];
-  const tags = [refusing && tag("bad", "refusing"), shadow && tag("shadow", "shadow")];
+  const tags = [
+    refusing && tag("bad", is_own ? "refusing" : "used up"),
+    refusing_some_keys && tag("bad", "refusing some keys"),
+    !is_own && tag("", "shared"),
+    shadow && tag("shadow", "shadow"),
+    rule?.scope && tag("", "this gateway's"),
+  ];
   return element(
     "li",
     { class: "counter", "data-key": `${name} ${id}`, "data-rule": name },
@@ -50,8 +62,8 @@ function row({ status, rules }, client, counter) {
       element("div", "named", ruleLink(name), ...tags),
       element("div", "faint", `by ${rule?.key?.join(", ")} `, key !== null && key !== client.value && key !== "global" && clientText(key)),
     ),
-    element("div", "tiers", ...tiers.map((tier) => standing(rule, counter, tier)), caveat(rule, counter)),
-    element("div", "buttons", ...(status.may_change && tiers.length ? buttons : [])),
+    element("div", "tiers", ...tiers.map((tier) => standing(rule, counter, tier)), caveat(rule, counter), overridden && changed(overridden)),
+    buttons(...(status.may_change ? controls : [])),
   );
 }
 
@@ -60,7 +72,7 @@ function row({ status, rules }, client, counter) {
  * @param {Counter} counter
  * @param {Tier} tier
  */
-function standing(rule, { shadow, refusing, has_overage, tiers }, { override, last_refused, used, limit, remaining, reset, credits, debt, banned_for, unit }) {
+function standing(rule, { shadow, has_overage, tiers }, { override, last_refused, refuses, used, limit, remaining, reset, credits, debt, banned_for, unit }) {
   const chosen = override === null ? undefined : rule?.overrides?.[override];
   const when = chosen ? `if ${condition(chosen.when)}` : tiers.length > 1 && "by default";
   const contract = rule?.limit_from && `${rule.limit_from}, or else`;
@@ -74,8 +86,8 @@ function standing(rule, { shadow, refusing, has_overage, tiers }, { override, la
     last_refused && tiers.length > 1 && "last refused in this tier",
   ];
   const isOut = remaining === 0 || banned_for > 0;
-  const tone = shadow ? "shadow" : isOut && refusing ? "bad" : remaining < limit / 5 ? "warning" : "passed";
-  const usage = element("span", "", element("strong", "", amount(used, unit)), ` of ${amount(limit, unit)} used`);
+  const tone = shadow ? "shadow" : refuses ? "bad" : remaining < limit / 5 ? "warning" : "passed";
+  const usage = element("span", "", element("strong", "", amount(used, unit)), ` of ${amount(limit, unit)} used, ${amount(remaining, unit)} left`);
   return element(
     "div",
     "tier",
@@ -83,6 +95,13 @@ function standing(rule, { shadow, refusing, has_overage, tiers }, { override, la
     bar(isOut ? 1 : used / limit, tone),
     element("div", "faint", terms),
   );
+}
+
+/** @param {ClientOverride} override */
+function changed(override) {
+  const { in_force, ends_in, reason } = override;
+  const state = in_force ? tag("passed", "override in force") : tag("bad", "override no longer fits the rule");
+  return element("p", "named overridden", state, `The limit is ${change(override)} for ${duration(ends_in)} more.`, reason && element("span", "faint", visible(reason)));
 }
 
 /**

@@ -1,7 +1,7 @@
 // The frames that every view is made of.
 
 import { element } from "../dom.js";
-import { varied } from "../route.js";
+import { following, varied } from "../route.js";
 
 /** @import {Child} from "../dom.js" */
 /** @import {Status} from "../api.js" */
@@ -97,8 +97,26 @@ export function table(columns, rows) {
     element("td", { class: columns[at]?.class, "data-label": columns[at]?.name }, content);
   const head = element("tr", "", ...columns.map((column) => element("th", column.class ?? "", column.name)));
   const body = rows.map(({ key, cells }) => element("tr", { "data-key": key }, ...cells.map(cell)));
-  return element("table", "", element("thead", "", head), element("tbody", "", ...body));
+  return element("div", "table", element("table", "", element("thead", "", head), element("tbody", "", ...body)));
 }
+
+/**
+ * A box that filters a list as it is typed into. The list goes back to its first page.
+ * @param {string} id
+ * @param {string} label
+ * @param {string} value
+ */
+export const filterBox = (id, label, value) =>
+  element("input", { id, type: "search", value, placeholder: label, "aria-label": label, ...following("filter", { page: "" }) });
+
+/** @param {...Child} controls */
+export const buttons = (...controls) => element("div", "buttons", ...controls);
+
+/**
+ * @param {string} text
+ * @param {Record<string, string>} changes to the view's parameters
+ */
+export const more = (text, changes) => element("a", { class: "more", href: varied(changes) }, text);
 
 /** @param {[string, Child][]} pairs those without a value are left out */
 export function facts(pairs) {

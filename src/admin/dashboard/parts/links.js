@@ -33,4 +33,7 @@ export function counterLink([field, other], key, id) {
 }
 
 /** @param {string} name */
+export const upstreamLink = (name) => element("a", { class: "rule", href: address("upstream", { name }) }, name);
+
+/** @param {string} name */
 export const ruleLink = (name) => element("a", { class: "rule", href: address("rule", { name }) }, name);

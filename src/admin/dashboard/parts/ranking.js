@@ -3,8 +3,7 @@
 import * as api from "../api.js";
 import { element } from "../dom.js";
 import { number } from "../format.js";
-import { varied } from "../route.js";
-import { bar, card, choices, empty, oneOf, storeScope } from "./layout.js";
+import { bar, card, choices, empty, more, oneOf, storeScope } from "./layout.js";
 import { clientLink, clientText, counterLink } from "./links.js";
 
 const WINDOWS = { "1m": "1 min", "5m": "5 min", "1h": "1 h" };
@@ -32,6 +31,6 @@ export async function rankingCard({ params, status, rules }, { title, query, ton
     { id: "top", title, scope, tools: choices("Window", "window", WINDOWS, window) },
     filters.length > 0 && element("div", "filters", ...filters),
     rows.length ? element("ol", "ranking", ...rows) : empty("No such requests in this window."),
-    shown === FEW && top.length > FEW && element("a", { class: "more", href: varied({ top: "all" }) }, "Show more"),
+    shown === FEW && top.length > FEW && more("Show more", { top: "all" }),
   );
 }

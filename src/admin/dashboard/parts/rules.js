@@ -1,4 +1,4 @@
-// A table of rules, with those that have refused the most first.
+// A table of rules, with those that have refused the most first, and those in shadow last.
 
 import { element } from "../dom.js";
 import { allowance, number, percent } from "../format.js";
@@ -20,11 +20,9 @@ const COLUMNS = [
  * @param {Status} status
  * @param {string} rule
  */
-export function totals({ decisions }, rule) {
-  const counts = Object.hasOwn(decisions, rule) ? decisions[rule] : undefined;
-  if (!counts) return { seen: 0, refused: 0 };
-  const refused = counts.limited + counts.blocked + counts.shadowed + counts.unidentified;
-  return { seen: refused + counts.allowed + counts.delayed + counts.exempt, refused };
+export function totals(status, rule) {
+  const [passed, refused] = (Object.hasOwn(status.totals, rule) && status.totals[rule]) || [0, 0];
+  return { seen: passed + refused, refused };
 }
 
 /**
@@ -34,7 +32,7 @@ export function totals({ decisions }, rule) {
  */
 export function rulesTable(rules, status, most) {
   const measured = rules.map((rule) => ({ rule, ...totals(status, rule.name) }));
-  measured.sort((a, b) => b.refused - a.refused || b.seen - a.seen);
+  measured.sort((a, b) => Number(a.rule.shadow) - Number(b.rule.shadow) || b.refused - a.refused || b.seen - a.seen);
   const rows = measured.slice(0, most).map(({ rule, seen, refused }) => ({
     key: rule.name,
     cells: [

@@ -1,6 +1,6 @@
 // All current bans.
 
-import { banClient } from "../actions.js";
+import { banClient } from "../actions/bans.js";
 import * as api from "../api.js";
 import { number } from "../format.js";
 import { bansTable } from "../parts/bans.js";
@@ -18,7 +18,7 @@ export async function bansView({ status }) {
       some.length > MOST_ROWS && footnote(`There are ${number(some.length - MOST_ROWS)} more. Search for a client to see its bans.`),
     );
   return page(
-    { title: "Bans", action: status.may_change && button("Ban a client", "ban", () => banClient()) },
+    { title: "Bans", action: status.may_change && button("Ban a client", "ban", () => banClient(status)) },
     list("by-hand", "By hand", bans.filter((ban) => !ban.rule)),
     list("by-rules", "By rules", bans.filter((ban) => ban.rule)),
   );

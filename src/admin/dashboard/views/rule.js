@@ -4,6 +4,7 @@ import * as api from "../api.js";
 import { element } from "../dom.js";
 import { allowance, condition, number, percent } from "../format.js";
 import { chart, currentRates, figure } from "../parts/chart.js";
+import { scopeOf } from "../parts/fleet.js";
 import { card, choices, facts, notice, oneOf, page, tag } from "../parts/layout.js";
 import { rankingCard } from "../parts/ranking.js";
 import { refusalsCard } from "../parts/refusals.js";
@@ -17,16 +18,16 @@ const SHOWN_APART = new Set(["name", "file", "line", "action", "shadow", "match"
 export async function ruleView(context) {
   const rule = context.rules.get(context.params.name ?? "");
   if (!rule) return page({ title: "There is no such rule" }, notice("neutral", "It may have been renamed or removed."));
-  const { name, file, line, shadow, action } = rule;
+  const [{ name, file, line, shadow, action }, scope] = [rule, scopeOf(context)];
   const [ranking, { refusals }] = await Promise.all([
     action !== "exempt" && topClients(context, rule),
-    api.refusals({ rule: name, k: String(REFUSALS) }),
+    api.refusals({ ...scope.query, rule: name, only: shadow ? "shadowed" : "limited", k: String(REFUSALS) }),
   ]);
   const source = element("span", { id: "source", class: "value" }, line ? `${file}:${line}` : file);
   return page(
-    { title: name, kind: "Rule", about: [shadow && tag("shadow", "shadow"), source] },
+    { title: name, kind: "Rule", about: [shadow && tag("shadow", "shadow"), source], action: scope.choices },
     shadow && notice("neutral", "This rule is in shadow", "It refuses nobody. This page shows whom it would have refused."),
-    element("div", "pair", traffic(context.status, rule), definition(rule)),
+    element("div", "pair", traffic(context.status, rule, scope.label), definition(rule)),
     ranking && element("div", "pair", ranking, refusalsCard(context, refusals, shadow ? "Latest that it would have refused" : undefined)),
   );
 }
@@ -49,8 +50,9 @@ function topClients(context, { name, key, shadow }) {
 /**
  * @param {api.Status} status
  * @param {api.Rule} rule
+ * @param {string} scope
  */
-function traffic(status, { name, shadow }) {
+function traffic(status, { name, shadow }, scope) {
   const [now, { seen, refused }] = [currentRates(status.timeline), totals(status, name)];
   const lines = { passed: "Allowed", refused: shadow ? "Would have refused" : "Refused" };
   const figures = [
@@ -58,7 +60,7 @@ function traffic(status, { name, shadow }) {
     figure(lines.refused, number(now.refused), "/s", "refused"),
     figure("Since the start", number(refused), ` of ${number(seen)}, ${percent(refused, seen)}`),
   ];
-  return card({ id: "traffic", title: "Traffic", scope: "this gateway" }, element("dl", "figures", ...figures), chart(status.timeline, lines));
+  return card({ id: "traffic", title: "Traffic", scope }, element("dl", "figures", ...figures), chart(status.timeline, lines));
 }
 
 /** @param {unknown} value */

@@ -2,40 +2,34 @@
 
 import * as api from "../api.js";
 import { element, submitted } from "../dom.js";
-import { allowance, amount, visible } from "../format.js";
+import { allowance, amount, duration, visible } from "../format.js";
 import { card, facts, notice, page, table, tag } from "../parts/layout.js";
 import { clientLink, counterLink, ruleLink } from "../parts/links.js";
 import { refresh } from "../route.js";
 
-/** @type {Record<string, ["good" | "bad", string]>} */
-const OUTCOMES = {
-  limit: ["good", "Passes while every limit below has room"],
-  pass: ["good", "Passes, as no limit applies"],
-  exempt: ["good", "Exempt from every limit"],
-  block: ["bad", "403: blocked"],
-  unauthorized: ["bad", "401: a key is missing or unknown"],
-  invalid: ["bad", "400: a key is ambiguous"],
-  unavailable: ["bad", "503: the accounts service gave no answer"],
-  no_upstream: ["bad", "404: no upstream matches"],
-  usage_endpoint: ["good", "The gateway answers with the caller's usage"],
-  preflight: ["good", "204: the gateway answers this CORS preflight itself"],
-};
+/** What becomes of a request that is not refused. */
+const PASSES = new Map([
+  ["limit", "Passes now, since every limit below has room"],
+  ["pass", "Passes, as no limit applies"],
+  ["exempt", "Exempt from every limit"],
+  ["usage_endpoint", "The gateway answers with the caller's usage"],
+  ["preflight", "204: the gateway answers this CORS preflight itself"],
+]);
+const LABELS = new Map([["ip", "The address"], ["method", "The method"], ["headers", "The headers"], ["descriptors", "The descriptors"]]);
 const MOST_ROWS = 200;
 
 /**
- * The last request that was tried, and what it met under the rules that were live then.
- * @type {{fields: Record<string, string>, rules?: unknown, answer?: api.Explained | string} | undefined}
+ * The last request that was tried. It is asked about again with each refresh, since counters move.
+ * @type {Record<string, string> | undefined}
  */
 let tried;
 
 /** @param {import("../route.js").Context} context */
 export async function tryView({ rules }) {
-  const attempt = tried;
-  if (attempt && attempt.rules !== rules) Object.assign(attempt, { answer: await explain(attempt.fields), rules });
-  const answer = attempt?.answer;
+  const answer = tried && (await explain(tried));
   const hasDomains = [...rules.values()].some(({ match }) => match?.some((tests) => "domain" in tests));
   return page(
-    { title: "Try a request", about: ["See which rules a request would meet. Nothing is sent to an upstream, and nothing is counted."] },
+    { title: "Try a request", about: ["See what this gateway would answer now, and which rules the request would meet. Nothing is sent to an upstream, and nothing is counted."] },
     element(
       "div",
       "pair uneven",
@@ -50,9 +44,9 @@ async function explain({ method, url, ip, headers = "", body, domain, descriptor
   const lines = (/** @type {string} */ text) => text.split("\n").map((line) => line.trim()).filter(Boolean);
   const request = { method: method?.toUpperCase() || null, url: url || "/", ip: ip || null, headers: lines(headers), body };
   try {
-    return await api.explain(domain ? { domain, descriptors: lines(descriptors) } : request);
+    return await api.explain({ ...(domain ? { domain, descriptors: lines(descriptors) } : request), live: true });
   } catch (error) {
-    if (error instanceof api.Problem && error.status !== 401) return error.message;
+    if (error instanceof api.Problem && error.status !== 401) return error.message.replace(/^\w+(?= must be)/, (name) => LABELS.get(name) ?? name);
     throw error;
   }
 }
@@ -60,13 +54,13 @@ async function explain({ method, url, ip, headers = "", body, domain, descriptor
 /** @param {boolean} hasDomains */
 function form(hasDomains) {
   const line = (/** @type {string} */ label, /** @type {string} */ name, /** @type {string} */ placeholder) =>
-    element("label", "", label, element("input", { name, placeholder, value: tried?.fields[name] }));
+    element("label", "", label, element("input", { name, placeholder, value: tried?.[name] }));
   const lines = (/** @type {string} */ label, /** @type {string} */ name, /** @type {string} */ placeholder) =>
-    element("label", "", label, element("textarea", { name, placeholder, rows: 3 }, tried?.fields[name]));
+    element("label", "", label, element("textarea", { name, placeholder, rows: 3 }, tried?.[name]));
   const onsubmit = (/** @type {Event} */ event) => {
     const read = submitted(event);
     const names = ["method", "url", "ip", "headers", "body", "domain", "descriptors"];
-    tried = { fields: Object.fromEntries(names.map((name) => [name, read(name)])) };
+    tried = Object.fromEntries(names.map((name) => [name, read(name)]));
     refresh();
   };
   return element(
@@ -86,20 +80,21 @@ function form(hasDomains) {
  * @param {api.Explained} answer
  * @param {Map<string, api.Rule>} rules
  */
-function result({ explanation, text, warning }, rules) {
-  const { action, ip, user, account, account_error, upstream } = explanation;
-  const [tone, outcome] = OUTCOMES[action] ?? ["bad", action];
+function result({ explanation, text, warning, status, rule, detail, retry_after }, rules) {
+  const { action, ip, user, account, upstream } = explanation;
+  const refusal = [visible(detail ?? ""), retry_after !== null && ` It is told to retry in ${duration(retry_after)}.`];
+  const outcome = status < 400 ? notice("good", PASSES.get(action) ?? "Passes") : notice("bad", `${status}: refused${rule ? ` by ${rule}` : ""}`, ...refusal);
   const charged = (/** @type {string} */ name, /** @type {Partial<api.Charge>} */ { key, id = "", limit, cost = 0, unit }) =>
     element("p", "", `${allowance({ limit })}, at a cost of ${amount(cost, unit)}, for `, counterLink(rules.get(name)?.key ?? [], key, id));
   const findings = explanation.rules.toSorted((a, b) => Number(b.applies) - Number(a.applies)).slice(0, MOST_ROWS);
   const rows = findings.map((finding) => {
     const { name, applies, shadow, reason, id, also } = finding;
-    const detail = id ? [charged(name, finding), also && charged(name, also)] : [visible(reason ?? finding.action)];
+    const said = id ? [charged(name, finding), also && charged(name, also)] : [visible(reason ?? finding.action)];
     const verdict = applies ? tag(shadow ? "shadow" : "passed", shadow ? "shadow" : "yes") : element("span", "faint", "no");
-    return { key: name, cells: [ruleLink(name), verdict, element("div", applies ? "" : "faint", ...detail)] };
+    return { key: name, cells: [ruleLink(name), verdict, element("div", applies ? "" : "faint", ...said)] };
   });
   return [
-    notice(tone, outcome, account_error ?? "This leaves out bans and what the client has used. Its own page has those."),
+    outcome,
     warning && notice("warning", warning),
     card(
       { id: "findings", title: "What it meets", scope: "this gateway's rules" },

@@ -26,6 +26,13 @@ impl Rule {
         self.matching.alternatives.iter().any(may_match) && !self.unless.as_ref().is_some_and(is_left_out)
     }
 
+    /// Whether the rule applies to every request of this client, as the fields that are `known` tell.
+    pub fn always_applies(&self, facts: &Facts, known: impl Fn(&Field) -> bool) -> bool {
+        let holds = |test: &Test| known(&test.field) && test.holds(facts.resolved(), self.matching.repeats);
+        self.matching.alternatives.iter().any(|tests| tests.iter().all(holds))
+            && self.unless.as_ref().is_none_or(|unless| unless.fields().all(&known) && !unless.matches(facts))
+    }
+
     /// `None` for a rule that blocks or exempts.
     pub fn client_limit(&self, facts: &Facts, known: impl Fn(&Field) -> bool) -> Option<ClientLimit> {
         let (limiting, reading) = (self.limiting()?, facts.resolved());

@@ -4,17 +4,19 @@ use crate::counters::limiter::Verdict;
 use crate::policy::rules::{Denial, Effect, Rule};
 use crate::policy::{Charge, Refusal};
 
-pub(super) struct Objection<'a> {
+pub struct Objection<'a> {
     pub rule: Option<&'a str>,
     pub shadow: bool,
     pub cause: Ground<'a>,
 }
 
-pub(super) enum Ground<'a> {
+pub enum Ground<'a> {
     Counter(&'a Charge, Refusal),
     Denial(&'a Denial),
     /// A shadow rule that needed no counter.
     Shadow,
+    /// This upstream had no room.
+    Shed(&'a str),
 }
 
 impl<'a> Objection<'a> {
@@ -40,6 +42,14 @@ impl<'a> Objection<'a> {
                 by_rules.chain(denial.rules().is_empty().then(|| by(None))).for_each(take);
             }
         }
+    }
+
+    pub fn of_upstream(name: &'a str) -> Self {
+        Self { rule: None, shadow: false, cause: Ground::Shed(name) }
+    }
+
+    pub fn upstream(&self) -> Option<&'a str> {
+        if let Ground::Shed(name) = self.cause { Some(name) } else { None }
     }
 
     pub fn charge(&self) -> Option<&'a Charge> {
@@ -70,6 +80,7 @@ impl<'a> Objection<'a> {
             Ground::Denial(Denial::Blocked(_)) => "The rule blocks this request.".into(),
             Ground::Denial(Denial::Banned { .. }) => "An operator has banned the client.".into(),
             Ground::Denial(denial) => denial.to_string(),
+            Ground::Shed(upstream) => format!("The upstream {upstream} had no room."),
             Ground::Shadow => "The rule would turn this request away without counting it.".into(),
         }
     }

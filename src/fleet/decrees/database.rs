@@ -1,4 +1,4 @@
-//! Bans by hand when there is a database. It has the truth, and Redis has a copy.
+//! Decrees when there is a database. It has the truth, and Redis has a copy.
 //!
 //! The copy's version names the database's latest change. A gateway asks the database when that is not the change that
 //! it knows, and then puts the copy right. So a Redis that has forgotten or gone back is mended by whoever looks next.
@@ -8,22 +8,22 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::ban::{Ban, BanTable, KnownBans, MOST_BANS};
-use super::error::{NotBanned, Unreachable};
-use super::redis::{RedisBans, Version};
-use crate::books::{BanBook, StoredBan};
+use super::error::{NotDecreed, Unreachable};
+use super::redis::{Shelf, Version};
+use super::table::{Decree, DecreeTable, Known, MOST_DECREES};
+use crate::books::DecreeBook;
 use crate::counters::{Unavailable, wall_clock};
 
 /// For a change whose gateway died before it told Redis.
 const CHECK_INTERVAL: Duration = Duration::from_secs(30);
 /// How often the copy is compared, since one of its keys may be evicted alone. A long list is compared less often.
 const AUDIT_INTERVAL: Duration = Duration::from_secs(2);
-const AUDIT_INTERVAL_PER_BAN: Duration = Duration::from_millis(5);
+const AUDIT_INTERVAL_PER_DECREE: Duration = Duration::from_millis(5);
 
-pub(super) struct DatabaseBans {
-    book: BanBook,
-    copy: Option<RedisBans>,
-    known: Arc<KnownBans>,
+pub(super) struct DatabaseDecrees<D: Decree> {
+    book: DecreeBook,
+    copy: Option<Shelf>,
+    known: Arc<Known<D>>,
     /// The latest that `known` has from the database.
     change: Option<u64>,
     has_imported: bool,
@@ -33,8 +33,8 @@ pub(super) struct DatabaseBans {
     next_audit: Instant,
 }
 
-impl DatabaseBans {
-    pub fn new(book: BanBook, copy: Option<RedisBans>, known: Arc<KnownBans>) -> Self {
+impl<D: Decree> DatabaseDecrees<D> {
+    pub fn new(book: DecreeBook, copy: Option<Shelf>, known: Arc<Known<D>>) -> Self {
         let (next_check, next_audit) = (Some(Instant::now()), Instant::now());
         Self { book, copy, known, change: None, has_imported: false, borrowed: None, next_check, next_audit }
     }
@@ -66,29 +66,29 @@ impl DatabaseBans {
     pub async fn refresh(&mut self) -> Result<(), Unreachable> {
         self.read().await?;
         if let Some(copy) = self.copy.as_ref().filter(|_| !self.has_imported) {
-            let found = copy.read(&BanTable::default(), wall_clock()).await?;
-            self.book.import(found.iter().map(|ban| stored(ban)).collect()).await?;
+            let found = copy.read(&DecreeTable::<D>::default(), wall_clock()).await?;
+            self.book.import(found.iter().map(|decree| decree.to_stored()).collect()).await?;
             self.read().await?;
         }
         Ok(())
     }
 
-    /// A ban that has ended lifts the one on its target. It is made once the database has it, whatever Redis says.
-    pub async fn put(&mut self, ban: Ban) -> Result<(), NotBanned> {
+    /// A decree that has ended lifts the one on its target. It is made once the database has it, whatever Redis says.
+    pub async fn put(&mut self, decree: D) -> Result<(), NotDecreed> {
         // An import that came later could bring back what was lifted.
         if self.copy.is_some() && !self.has_imported {
             self.refresh().await?;
         }
         // If no answer comes, or the caller leaves, it may have been made all the same.
         let planned_check = self.next_check.replace(Instant::now());
-        let put = self.book.put(stored(&ban), wall_clock(), MOST_BANS).await;
-        let change = put.map_err(Unreachable::from)?.ok_or(NotBanned::TooMany)?;
-        self.known.put(ban.clone());
+        let put = self.book.put(decree.to_stored(), wall_clock(), MOST_DECREES).await;
+        let change = put.map_err(Unreachable::from)?.ok_or(NotDecreed::TooMany)?;
+        self.known.put(decree.clone());
         if self.change.is_some_and(|known| known + 1 == change) {
             (self.change, self.next_check) = (Some(change), planned_check);
         }
         if let Some(copy) = &self.copy {
-            let _ = copy.put(&ban, wall_clock(), &version_of(change)).await;
+            let _ = copy.put(&decree, wall_clock(), &version_of(change)).await;
         }
         Ok(())
     }
@@ -96,40 +96,42 @@ impl DatabaseBans {
     async fn read(&mut self) -> Result<(), Unreachable> {
         if Some(self.book.latest_change().await?) != self.change || self.borrowed.is_some() {
             let page = self.book.read(wall_clock()).await?;
-            self.known.replace(page.bans.into_iter().filter_map(loaded));
+            self.known.replace(page.decrees.into_iter().filter_map(D::from_stored).map(Arc::new));
             (self.change, self.has_imported, self.borrowed) = (Some(page.change), page.has_imported, None);
         }
         self.next_check = self.copy.is_some().then(|| Instant::now() + CHECK_INTERVAL);
         Ok(())
     }
 
-    /// Whether the copy has exactly the known bans.
-    async fn audit(&mut self, copy: &RedisBans) -> bool {
-        let bans = self.known.table().all().count() as u32;
-        self.next_audit = Instant::now() + AUDIT_INTERVAL + AUDIT_INTERVAL_PER_BAN * bans;
+    /// Whether the copy has exactly the known decrees.
+    async fn audit(&mut self, copy: &Shelf) -> bool {
+        let decrees = self.known.table().all().len() as u32;
+        self.next_audit = Instant::now() + AUDIT_INTERVAL + AUDIT_INTERVAL_PER_DECREE * decrees;
         self.corrections(copy).await.is_ok_and(|corrections| corrections.is_empty())
     }
 
     /// If this undoes a later change, the version goes back with it, and a gateway that knows better mends that.
-    async fn mend(&self, copy: &RedisBans) -> Result<(), Unavailable> {
+    async fn mend(&self, copy: &Shelf) -> Result<(), Unavailable> {
         let version = version_of(self.change.unwrap_or_default());
-        for ban in self.corrections(copy).await? {
-            copy.put(&ban, wall_clock(), &version).await?;
+        for decree in self.corrections(copy).await? {
+            copy.put(&decree, wall_clock(), &version).await?;
         }
         copy.set_version(&version).await
     }
 
-    /// Those that lift a ban come first, to make room.
-    async fn corrections(&self, copy: &RedisBans) -> Result<Vec<Ban>, Unavailable> {
+    /// Those that lift a decree come first, to make room.
+    async fn corrections(&self, copy: &Shelf) -> Result<Vec<D>, Unavailable> {
         let (known, now) = (self.known.table(), wall_clock());
-        let copied: BanTable = copy.read(&BanTable::default(), now).await?.into_iter().collect();
-        let extra = copied.all().filter(|ban| known.get(&ban.target).is_none()).map(|ban| ban.lifted());
-        let is_missing = |ban: &Ban| ban.ends > now && copied.get(&ban.target).is_none_or(|it| it.ends != ban.ends);
-        Ok(extra.chain(known.all().filter(|ban| is_missing(ban)).map(|ban| Ban::clone(ban))).collect())
+        let copied: DecreeTable<D> = copy.read(&DecreeTable::<D>::default(), now).await?.into_iter().collect();
+        let extra = copied.all().filter(|decree| known.get(&decree.target()).is_none()).map(|decree| decree.lifted());
+        let is_missing = |decree: &D| {
+            decree.ends() > now && copied.get(&decree.target()).is_none_or(|it| it.ends() != decree.ends())
+        };
+        Ok(extra.chain(known.all().filter(|decree| is_missing(decree)).map(|decree| D::clone(decree))).collect())
     }
 
     /// While the database is down, the copy will do if it is newer than what is known.
-    async fn borrow(&mut self, copy: &RedisBans, version: Version) -> Result<(), Unavailable> {
+    async fn borrow(&mut self, copy: &Shelf, version: Version) -> Result<(), Unavailable> {
         let known = self.change.max(change_in(&self.borrowed));
         if version.is_some() && version != self.borrowed && (known.is_none() || change_in(&version) > known) {
             self.known.replace(copy.read(&self.known.table(), wall_clock()).await?);
@@ -145,13 +147,4 @@ fn version_of(change: u64) -> String {
 
 fn change_in(version: &Version) -> Option<u64> {
     str::from_utf8(version.as_deref()?).ok()?.strip_prefix("books:")?.parse().ok()
-}
-
-fn stored(ban: &Ban) -> StoredBan {
-    let Ban { target, field, value, reason, ends } = ban.clone();
-    StoredBan { target: target.to_string(), field, value, reason, ends }
-}
-
-fn loaded(StoredBan { target, field, value, reason, ends }: StoredBan) -> Option<Arc<Ban>> {
-    Some(Arc::new(Ban { target: target.parse().ok()?, field, value, reason, ends }))
 }
