@@ -139,8 +139,10 @@ pub fn counters_of<'a>(
 
     let mut counters = Vec::<FoundCounter>::new();
     for counter in refused.chain(seen).chain(derived) {
-        let is_new = |other: &FoundCounter| (other.rule, other.id) != (counter.rule, counter.id);
-        if counters.len() < MOST_COUNTERS && counters.iter().all(is_new) {
+        if let Some(known) = counters.iter_mut().find(|it| (it.rule, it.id) == (counter.rule, counter.id)) {
+            // A refusal does not tell that a team's counter is its member's own.
+            known.is_own |= counter.is_own;
+        } else if counters.len() < MOST_COUNTERS {
             counters.push(counter);
         }
     }

@@ -80,9 +80,12 @@ pub struct OverrideIndex(HashMap<ClientId, Vec<Entry>>);
 
 struct Entry {
     terms: Arc<ClientOverride>,
-    /// The tier that it was last applied to, and the result, so that a request parses nothing.
-    applied: Mutex<Option<(Arc<Tier>, Option<Arc<Tier>>)>>,
+    /// The latest, so that a request parses nothing.
+    applied: Mutex<Option<Applied>>,
 }
+
+/// A client's usual tier, and what the override makes of it.
+type Applied = (Arc<Tier>, Option<Arc<Tier>>);
 
 impl FromIterator<Arc<ClientOverride>> for OverrideIndex {
     fn from_iter<I: IntoIterator<Item = Arc<ClientOverride>>>(overrides: I) -> Self {

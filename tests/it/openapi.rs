@@ -69,7 +69,8 @@ fn assert_fits(document: &Value, schema: &Value, value: &Value, at: &str) {
         Value::Array(_) => "array",
         Value::Object(_) => "object",
     };
-    assert!(schema["type"] == kind || items(&schema["type"]).any(|it| it == kind), "{at} is {value}");
+    let allows = |name: &Value| name == kind || (name == "number" && kind == "integer");
+    assert!(allows(&schema["type"]) || items(&schema["type"]).any(allows), "{at} is {value}");
     assert!(schema["enum"].is_null() || items(&schema["enum"]).any(|it| it == value), "{at} is {value}");
     for name in items(&schema["required"]).filter(|_| value.is_object()) {
         assert!(value.get(name.as_str().unwrap()).is_some(), "{at} lacks {name}");

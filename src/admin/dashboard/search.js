@@ -26,7 +26,11 @@ form.addEventListener("submit", (event) => {
 });
 form.addEventListener("keydown", ({ key }) => key === "Escape" && dismiss());
 input.addEventListener("input", dismiss);
-addEventListener("hashchange", () => results.replaceChildren());
+addEventListener("hashchange", () => {
+  // What matched nothing may be a mistyped key.
+  if (results.hasChildNodes()) input.value = "";
+  results.replaceChildren();
+});
 addEventListener("pointerdown", ({ target }) => target instanceof Node && !form.contains(target) && dismiss());
 addEventListener("keydown", (event) => {
   const isTyping = document.activeElement?.matches("input, textarea, select, dialog *");
@@ -72,7 +76,7 @@ async function search(text) {
 
 const ANONYMOUS = "A caller that sends no key is found by its address.";
 const UNSEEN =
-  "Type the whole value, in its own letter case. If this is an API key, it is unknown or revoked. " +
+  "Type the whole value, in its own letter case. If this is an API key, it is unknown, expired or revoked. " +
   "Search for the caller's address to see its refusals.";
 const UNSEEN_FINGERPRINT =
   "A fingerprint can't be turned back into its secret, so it finds only clients that were busy or refused lately. " +

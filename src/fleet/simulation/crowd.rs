@@ -188,7 +188,7 @@ fn keeps_limit(record: &Record) -> Checked {
             *least = least.min(*sum - visit.asked as f64 * per_milli);
             *sum += record.crowd.visitors[visit.visitor].cost as f64;
             let level = *sum - end as f64 * per_milli - *least;
-            ensure!(level.floor() <= limit.capacity as f64, "{level} counted at {visit:?}");
+            ensure!(level as u64 <= limit.capacity, "{level} counted at {visit:?}");
         }
     }
     Ok(())

@@ -50,6 +50,7 @@ async fn an_account_is_made_given_a_key_edited_and_cut_off_from_a_phone() {
     browser.clicks("button", "Revoke").await;
     browser.confirms("Revoked").await;
     assert_eq!(limit_of(&second).await, None);
+    browser.sees("#verdict", "It has no key that works").await;
 
     browser.clicks("#team a", "team").await;
     browser.sees("#team", "Ann & Co/1").await;
@@ -101,4 +102,18 @@ async fn a_ban_leads_from_a_key_to_its_account_and_says_what_it_cuts_short_or_le
     browser.clicks("#by-hand button", "Lift ban").await;
     browser.confirms("Another still refuses it").await;
     assert!(!gateway.process.log().contains("sk-acme") && !browser.text_of("body").await.contains("sk-acme"));
+}
+
+#[tokio::test]
+async fn a_member_is_refused_by_its_teams_counter_whether_or_not_it_has_called() {
+    let rules = "rules: [{name: team, match: {path: /api/*}, key: account.parent, if_missing: skip, limit: 1/month}]";
+    let accounts = "key,account,parent\nsk-t,sales,\nsk-a,caller,sales\nsk-b,sibling,sales\n";
+    let gateway = with_accounts(Store::Memory, rules).file("accounts.csv", accounts).start().await;
+    assert_eq!(gateway.get("/api/x").header("x-api-key", "sk-a").passes(2).await, 1);
+    let browser = open(&gateway, "").await;
+    for member in ["caller", "sibling"] {
+        browser.searches(member).await;
+        browser.sees("h1", member).await;
+        browser.sees("#verdict", "Refused by team").await;
+    }
 }

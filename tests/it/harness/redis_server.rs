@@ -173,7 +173,8 @@ impl RedisServer {
 
     /// The names of one rule's counters.
     pub fn counters(&self, rule: &str) -> Vec<String> {
-        self.query(&format!("KEYS *:v1:{{*}}:{rule}:*"))
+        let client = "[0-9a-f]".repeat(32);
+        self.query(&format!("KEYS *:v1:{{{client}}}:{rule}:*"))
     }
 }
 

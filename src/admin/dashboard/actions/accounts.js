@@ -70,9 +70,9 @@ export const keyName = ({ name, last_characters, id }) => visible(name ?? (last_
 
 /** @param {api.Key} old */
 export function rotateKey(old) {
-  const fields = [labelled("The old key goes on working for", selection("grace", GRACES, "24h"))];
+  const fields = [labelled("The old key goes on working for", selection("grace", GRACES, "24h")), expiryField()];
   ask({ title: "Rotate this key?", detail: `A new key takes the place of ${keyName(old)}.`, verb: "Rotate", tone: "primary" }, fields, async (read) => {
-    const { key } = await api.rotateKey(old.id, { grace: read("grace") });
+    const { key } = await api.rotateKey(old.id, { grace: read("grace"), ...(read("expires") && { expires: read("expires") }) });
     return { said: `It takes the place of ${keyName(old)}.`, secret: key };
   });
 }

@@ -25,7 +25,8 @@ export function banClient({ has_accounts }, client) {
     labelled("For", selection("for", LENGTHS, "3600")),
     reasonField("Reason, which the client never sees"),
   ];
-  const detail = `Every gateway will answer ${client ? visible(client.value) : "it"} with 403, whatever the rules say.`;
+  const members = client?.field === "account" ? " A team's members are not banned with it." : "";
+  const detail = `Every gateway will answer ${client ? visible(client.value) : "it"} with 403, whatever the rules say.${members}`;
   let warned = "";
   ask({ title: `Ban ${client ? "this" : "a"} client?`, detail, verb: "Ban", tone: "danger" }, fields, async (read) => {
     const [field, text, seconds] = [client?.field ?? read("field"), known || read("value"), Number(read("for"))];

@@ -63,11 +63,12 @@ export function addCredits(target) {
 export function changeLimit(target, current) {
   const [{ rule, id }, { name, caution }] = [target, whose(target)];
   const replaces = current ? ` This replaces the change to ${change(current)}.` : "";
-  const detail = `Every gateway gives ${name} another limit under ${rule.name}, which ends by itself.${replaces}${caution}`;
+  const ban = rule.ban ? " A ban by that rule stays until you reset the counter." : "";
+  const detail = `Every gateway gives ${name} another limit under ${rule.name}, which ends by itself.${replaces}${ban}${caution}`;
   const example = rule.concurrency === undefined ? rule.limit : String(rule.concurrency);
   const fields = [
     labelled("Multiply it by", element("input", { name: "times", type: "number", step: "any", value: 2 }), "Multiply by a number above 0."),
-    labelled("Or set it to", element("input", { name: "limit", placeholder: `such as ${example}, or unlimited`, maxlength: 100 })),
+    labelled("Or, in place of that, set it to", element("input", { name: "limit", placeholder: `such as ${example}, or unlimited`, maxlength: 100 })),
     labelled("For", selection("for", LENGTHS, "2h")),
     reasonField("Reason (optional)"),
   ];

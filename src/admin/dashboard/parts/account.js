@@ -37,17 +37,37 @@ async function orFault(head, load) {
 }
 
 /**
+ * @param {api.Status} status
+ * @param {api.Key} key
+ */
+const hasExpired = ({ time }, { expires }) => Boolean(expires && Date.parse(expires) <= time);
+
+/**
+ * A team needs no key of its own. If the database is down, the cards say so.
  * @param {Context} context
  * @param {string} account
  */
-export function keysCard({ params, status: { may_change } }, account) {
+export function lacksKey({ status }, account) {
+  return Promise.all([api.keys(account, { limit: String(FEW) }), api.accounts({ parent: account, limit: "1" })]).then(
+    ([{ keys, next }, members]) => !next && keys.every((key) => hasExpired(status, key)) && members.accounts.length === 0,
+    () => false,
+  );
+}
+
+/**
+ * @param {Context} context
+ * @param {string} account
+ */
+export function keysCard({ params, status }, account) {
+  const { may_change } = status;
   const head = { id: "keys", title: "Keys" };
   const columns = [{ name: "Key", class: "lead" }, { name: "Made" }, { name: "Last used" }, { name: "Expires" }, { name: "", class: "wide" }];
   const row = (/** @type {api.Key} */ key) => {
     const { id, name, last_characters, fields, created, last_used, expires } = key;
     const label = element("span", "named", clientText(keyName(key)), name && last_characters && element("span", "faint", `…${last_characters}`), ...fieldTags(fields));
     const controls = may_change && buttons(button("Rotate", "rotate", () => rotateKey(key)), button("Revoke", "revoke", () => revokeKey(key)));
-    return { key: id, cells: [label, moment(created), last_used ? moment(last_used) : "not yet", expires ? moment(expires) : "never", controls] };
+    const end = expires ? element("span", "", hasExpired(status, key) && "expired ", moment(expires)) : "never";
+    return { key: id, cells: [label, moment(created), last_used ? moment(last_used) : "not yet", end, controls] };
   };
   return orFault(head, async () => {
     const { keys, next } = await api.keys(account, { limit: String(params.keys ? MANY : FEW), after: params.keys_after ?? "" });

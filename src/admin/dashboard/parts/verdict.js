@@ -20,8 +20,9 @@ export const isUntraceable = ({ is_known, counters, value }) => !is_known && !co
 /**
  * @param {Context} context
  * @param {Client} client
+ * @param {boolean} lacksKey whether it is an account of the database, with no key that works and no members
  */
-export function verdict(context, client) {
+export function verdict(context, client, lacksKey) {
   const { status, rules } = context;
   const { bans: [ban], blocked_by, counters, field, value } = client;
   const refusals = client.refusals.filter(({ shadow }) => !shadow);
@@ -32,9 +33,10 @@ export function verdict(context, client) {
   if (blocked_by.length) return notice("bad", `Refused by ${listed(blocked_by)}`, line("All of its requests are blocked."), last);
   if (!counters) return notice("warning", "Its counters can't be read", line(`They are in Redis, which is unavailable. ${whileRedisIsDown(status.store, rules)}`), last);
 
-  // A counter that is everyone's may be for requests that this client never makes.
-  const stopsIt = (/** @type {Counter} */ { rule, is_own, key }) =>
-    is_own || (key === "global" && (!(rules.get(rule)?.match || rules.get(rule)?.unless) || refusals.some((refusal) => refusal.rule === rule)));
+  // Everyone's counter, or a limit of 0, may be for requests that this client never makes.
+  const mayMeet = (/** @type {string} */ rule) => !(rules.get(rule)?.match || rules.get(rule)?.unless) || refusals.some((refusal) => refusal.rule === rule);
+  const stopsIt = (/** @type {Counter} */ { rule, is_own, key, tiers }) =>
+    is_own ? !latest || mayMeet(rule) || tiers.some(({ limit }) => limit > 0) : key === "global" && mayMeet(rule);
   const refusing = counters.filter((counter) => counter.refusing && stopsIt(counter));
   const names = (/** @type {Counter[]} */ some) => listed(some.map(({ rule }) => rule));
   const causes = (/** @type {Counter[]} */ some) => some.map((counter) => line(cause(context, client, counter)));
@@ -58,6 +60,7 @@ export function verdict(context, client) {
 
   if (client.lookup_failed) return notice("warning", "Its account can't be read", "The look-up service or the database gave no answer, so its limits may be others than those below.");
   if (field === "account" && status.has_accounts && !client.account && !value.startsWith("sha256:")) return notice("neutral", "There is no such account");
+  if (lacksKey) return notice("warning", "It has no key that works", "A caller with an expired or revoked key is not known as this account. Search for its address to see its refusals.");
   const everyones = counters.filter((it) => it.refusing);
   if (everyones.length) return notice("warning", `Some requests would be refused by ${names(everyones)}`, ...causes(everyones));
   const unheard = status.fleet.silent > 0 && " Gateways of an earlier release don't tell whom they refuse.";
@@ -114,7 +117,7 @@ function cause({ rules }, client, { rule, key, tiers }) {
   const { used, limit, remaining, cost, reset, banned_for, unit, override } = tier;
   const conditions = [rules.get(rule)?.match, override === null ? undefined : rules.get(rule)?.overrides?.[override]?.when];
   const where = conditions.flatMap((it) => (it ? [condition(it)] : [])).join(", and ");
-  const [who, scope] = [key === "global" ? "Everyone together" : key && key !== client.value ? visible(key) : "It", where && ` That is where ${where}.`];
+  const [who, scope] = [key === "global" ? "Everyone together" : key && key !== client.value ? visible(key) : "It", where && ` That limit is for requests where ${where}.`];
   if (banned_for) return `${who} went over the limit of ${rule}, and is banned for ${duration(banned_for)} more.${scope}`;
   if (limit === 0 && remaining === 0) return `The limit under ${rule} is 0, and there are no credits.${scope}`;
   const usage = `${who} has used ${amount(used, unit)} of ${amount(limit, unit)} under ${rule}${reset ? `, which resets in ${duration(reset)}` : ""}.`;

@@ -5,7 +5,7 @@ import { BANNABLE, banClient } from "../actions/bans.js";
 import * as api from "../api.js";
 import { element } from "../dom.js";
 import { fieldName, visible } from "../format.js";
-import { dailyCard, fieldTags, keysCard, ledgerCards, teamCard } from "../parts/account.js";
+import { dailyCard, fieldTags, keysCard, lacksKey, ledgerCards, teamCard } from "../parts/account.js";
 import { bansTable } from "../parts/bans.js";
 import { countersCard } from "../parts/counters.js";
 import { button, buttons, card, notice, page, storeScope } from "../parts/layout.js";
@@ -24,7 +24,8 @@ export async function clientView(context) {
 
   const { counters, account } = client;
   const kept = account && status.keeps_accounts ? await api.account(account.id).catch(() => undefined) : undefined;
-  const cards = await Promise.all([
+  const [isKeyless, ...cards] = await Promise.all([
+    kept && lacksKey(context, kept.id),
     kept && keysCard(context, kept.id),
     account && status.keeps_history && dailyCard(context, account.id),
     kept && teamCard(context, kept),
@@ -40,7 +41,7 @@ export async function clientView(context) {
       about: fieldTags(account?.fields ?? {}),
       action: status.may_change && buttons(...actions),
     },
-    element("div", { id: "verdict", "data-key": "verdict" }, verdict(context, client)),
+    element("div", { id: "verdict", "data-key": "verdict" }, verdict(context, client, Boolean(isKeyless))),
     bans.length > 0 && card({ id: "bans", title: "Bans", scope: storeScope(status) }, bansTable(bans, status)),
     counters && !isUntraceable(client) && countersCard(context, client, counters),
     refusalsCard(context, client.refusals),
