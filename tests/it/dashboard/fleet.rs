@@ -29,6 +29,7 @@ async fn every_kind_of_cause_is_read_at_the_other_gateway() {
     let _held = far.get("/held").user("held").held().spawn();
     far.upstream().holds(1).await;
     let causes = [
+        ("held", "Refused by at-once", "1 of 1"),
         ("wall", "Was refused by wall", "still blocks requests where path is /wall"),
         ("suspended", "Refused by suspended", "All of its requests are blocked"),
         ("dear", "Refused by dear", "That leaves 4, and the refused request cost 6"),
@@ -40,7 +41,6 @@ async fn every_kind_of_cause_is_read_at_the_other_gateway() {
         ("closed", "Refused by closed", "is 0"),
         ("named", "Was refused by named", "x-team is missing"),
         ("local", "Was refused by local", "counts that limit by itself"),
-        ("held", "Refused by at-once", "1 of 1"),
     ];
     for (user, ..) in causes {
         let call = far.get(&format!("/{user}")).user(user).header("x-plan", "free").ip("192.0.2.7");
@@ -60,6 +60,7 @@ async fn every_kind_of_cause_is_read_at_the_other_gateway() {
     }
 
     browser.searches("global").await;
+    browser.sees("#verdict", "Refused by everyone").await;
     browser.clicks("[data-rule=everyone] button", "Reset").await;
     browser.sees("dialog", "This one counter is everyone's").await;
     browser.confirms("Reset everyone under everyone").await;
