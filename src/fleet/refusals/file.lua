@@ -1,6 +1,6 @@
 -- Files refusals in the hash KEYS[1], each under a clue, unless a later one is there. The sorted set KEYS[2] has their
--- times. ARGV has the most to keep, the time before which none is kept, the seconds that the keys last, and then for each
--- refusal its clue, its time and itself.
+-- times. ARGV has the most to keep, the time before which none is kept, the seconds that the keys last, and
+-- then for each refusal its clue, its time and itself.
 local refusals, times = KEYS[1], KEYS[2]
 local most, too_old, lasts = tonumber(ARGV[1]), ARGV[2], ARGV[3]
 
