@@ -33,10 +33,10 @@ fn allocations_of<T>(work: impl FnOnce() -> T) -> (usize, T) {
     (so_far() - before, result)
 }
 
-/// Other threads do their rounds meanwhile, and the top lists take a sample. So the usual count is what tells.
-fn median(mut counts: Vec<usize>) -> usize {
+/// The counts that a tenth or more of the requests had. Any other is from a thread that did its rounds meanwhile.
+fn usual(mut counts: Vec<usize>) -> Vec<usize> {
     counts.sort_unstable();
-    counts[counts.len() / 2]
+    counts.chunk_by(usize::eq).filter(|same| same.len() >= counts.len() / 10).map(|same| same[0]).collect()
 }
 
 fn sources(folder: &TempDir) -> Sources {
@@ -53,7 +53,7 @@ fn sources(folder: &TempDir) -> Sources {
 }
 
 /// Of a passing and of a refused request, from its facts to its verdict.
-fn of_decisions(sources: &Sources) -> [usize; 2] {
+fn of_decisions(sources: &Sources) -> [Vec<usize>; 2] {
     let loaded = load(sources).unwrap();
     runtime().unwrap().block_on(async {
         let store = Store::open(&loaded.settings.store, Keepers::default()).unwrap();
@@ -80,12 +80,12 @@ fn of_decisions(sources: &Sources) -> [usize; 2] {
                 tokio::time::sleep(Duration::from_millis(1)).await;
             }
         }
-        counts.map(median)
+        counts.map(usual)
     })
 }
 
 /// The same two, from the client's socket to the upstream's and back.
-fn of_requests(mut sources: Sources) -> [usize; 2] {
+fn of_requests(mut sources: Sources) -> [Vec<usize>; 2] {
     let upstream = TcpListener::bind("127.0.0.1:0").unwrap();
     sources.upstream = Some(format!("http://{}", upstream.local_addr().unwrap()).parse().unwrap());
     thread::spawn(move || {
@@ -104,15 +104,18 @@ fn of_requests(mut sources: Sources) -> [usize; 2] {
         let mut exchange = || client.write_all(request.as_bytes()).and_then(|()| client.read(&mut answer)).unwrap();
         let counts = Vec::from_iter((0..4_000).map(|_| allocations_of(&mut exchange).0));
         assert!(answer.starts_with(format!("HTTP/1.1 {status}").as_bytes()));
-        median(counts)
+        usual(counts)
     })
 }
 
 #[test]
 fn a_decision_allocates_nothing_and_a_whole_request_little() {
     let (folder, redis) = (TempDir::new().unwrap(), RedisServer::start());
-    assert_eq!(of_decisions(&sources(&folder)), [0, 0], "in memory");
+    assert_eq!(of_decisions(&sources(&folder)), [[0], [0]], "in memory");
     let with_redis = Sources { redis: Some(redis.url().parse().unwrap()), ..sources(&folder) };
-    assert_eq!(of_decisions(&with_redis), [0, 0], "from leases, and by a remembered refusal");
-    assert_eq!(of_requests(sources(&folder)), [14, 8]);
+    assert_eq!(of_decisions(&with_redis), [[0], [0]], "from leases, and by a remembered refusal");
+    // The top lists spell out the keys of a sample. The slower the machine, the larger the share of the requests in it.
+    for (counts, (plain, sampled)) in of_requests(sources(&folder)).into_iter().zip([(14, 32), (8, 32)]) {
+        assert!(counts == [plain, sampled] || counts == [sampled], "{counts:?}");
+    }
 }
