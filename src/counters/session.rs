@@ -134,10 +134,10 @@ impl Session {
             return;
         };
         let updates = self.books().stamped(updates);
-        let is_local = |update: &&CounterUpdate| self.memory.is_holding(hold, update);
-        let local: CounterUpdates = updates.iter().filter(is_local).cloned().collect();
-        self.memory.apply(Operation::Renew, hold, &local, store.share(), self.now());
-        let in_redis = updates.iter().filter(|it| (it.is_permit() || !is_local(it)) && !it.tier.terms.is_local);
+        let is_held_here = |update: &&CounterUpdate| self.memory.is_holding(hold, update);
+        let held_here: CounterUpdates = updates.iter().filter(is_held_here).cloned().collect();
+        self.memory.apply(Operation::Renew, hold, &held_here, store.share(), self.now());
+        let in_redis = updates.iter().filter(|it| (it.is_permit() || !is_held_here(it)) && !it.tier.terms.is_local);
         let renew = |update| clients.script.call(Urgency::Background, Operation::Renew, hold, slice::from_ref(update));
         join_all(in_redis.map(renew)).await;
     }

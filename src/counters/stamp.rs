@@ -88,6 +88,13 @@ pub struct LeaseRequest {
     pub want: u64,
 }
 
+impl LeaseRequest {
+    /// Gives back all of a lease on a lasting counter, which learns from the books what was served.
+    pub fn returning(id: u64) -> Self {
+        Self { id, is_new: false, spent: 0, keep: 0, least: 0, want: 0 }
+    }
+}
+
 /// The truth about a slip. The default tells nothing, and only keeps its mark fresh.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Posting {

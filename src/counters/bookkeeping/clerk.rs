@@ -19,7 +19,7 @@ use super::tab::{Entry, Known, Stage};
 use crate::books::{BooksError, GrantedRule};
 use crate::counters::memory::Scope;
 use crate::counters::redis::{Commands, FailureCause, ScriptClient, ScriptFailure, Urgency};
-use crate::counters::stamp::{Detail, FolioCopy, Posting, Stamp, TabId};
+use crate::counters::stamp::{Detail, FolioCopy, LeaseRequest, Posting, Stamp, TabId};
 use crate::counters::{CounterUpdate, HoldId, Operation};
 use crate::policy::algorithm::Millis;
 use crate::policy::{Few, Refusal, Standing, Standings};
@@ -88,6 +88,20 @@ impl Clerk {
             }
         }
         Err(ScriptFailure::not_run(FailureCause::Books))
+    }
+
+    /// On a lasting counter, Redis is first told what the lease has served.
+    pub async fn ask_about_lease(
+        &self,
+        urgency: Urgency,
+        update: &CounterUpdate,
+        request: LeaseRequest,
+    ) -> Result<Standing, ScriptFailure> {
+        let (blank, detail) = (CounterUpdate::on(update.tier.clone(), update.client), Detail::Lease(request));
+        let mut updates = [CounterUpdate { is_account: update.is_account, detail: Some(detail.into()), ..blank }];
+        self.books.stamp_all(&mut updates);
+        let mut standings = self.call(urgency, Operation::Lease, HoldId::default(), &mut updates).await?;
+        Ok(standings.pop().flatten().unwrap_or_default())
     }
 
     /// As [`Self::call`], for a decision on the memory store. False if that lacks a copy of the books, and did nothing.

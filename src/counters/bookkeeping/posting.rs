@@ -12,7 +12,7 @@ use super::tab::{Saved, Stage, Tab};
 use crate::books::{BooksError, ItemKind};
 use crate::counters::CounterUpdate;
 use crate::counters::redis::Urgency;
-use crate::counters::stamp::Posting;
+use crate::counters::stamp::{LeaseRequest, Posting};
 use crate::policy::RecordId;
 use crate::policy::algorithm::Millis;
 
@@ -108,6 +108,9 @@ impl Clerk {
         let mut splits = Vec::new();
         for due in due.chunks(CALLS_AT_ONCE) {
             let post = async |Due { update, slip }: &Due| {
+                for &id in &slip.leases {
+                    self.ask_about_lease(urgency, update, LeaseRequest::returning(id)).await.ok()?;
+                }
                 let posting = slip.posting(&update.tier, true, self.books.clock.now());
                 self.post_to_redis(urgency, update.clone(), (slip.tab, slip.number), posting).await.ok()?
             };

@@ -188,6 +188,14 @@ impl Bookkeeping {
         });
     }
 
+    /// Leaves a lease for the next gateway to return. With a database, or under a short limit, it soon lapses by itself.
+    pub fn enter_unreturned_lease(&self, update: &CounterUpdate, id: u64) {
+        if update.tier.is_lasting() && !self.has_database() && self.outbox.lasts() {
+            let now = self.clock.now();
+            self.tabs.with(update, now, |tab, numbering| tab.unsent_slip(update, numbering).edit().leases.push(id));
+        }
+    }
+
     /// Enters the refund of what the store had charged, which it may not have heard of.
     pub fn enter_unheard_refund(&self, update: &CounterUpdate) {
         let (now, heard) = (self.clock.now(), update.heard(Operation::Refund, update.cost, (0, 0), 0));

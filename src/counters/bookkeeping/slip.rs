@@ -39,6 +39,9 @@ pub struct Slip {
     /// Oldest first. With Redis alone, only late units have runs.
     #[prost(message, repeated, tag = "9")]
     pub runs: Vec<Run>,
+    /// The IDs of leases that their gateway could not return before it stopped.
+    #[prost(fixed64, repeated, tag = "10")]
+    pub leases: Vec<u64>,
 }
 
 /// Amounts that were charged at about the same time, and on the same terms.
@@ -113,7 +116,7 @@ impl Slip {
     }
 
     pub fn needs_posting(&self) -> bool {
-        self.has_doubt || !self.runs.is_empty()
+        self.has_doubt || !self.runs.is_empty() || !self.leases.is_empty()
     }
 
     /// `run` has no note of its own yet. One that `starts_anew` follows a reset, and must not join what came before.

@@ -9,15 +9,15 @@ use tokio::task::spawn_local;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::Leases;
-use super::lease::{ROUND, Step, Unanswered};
+use super::lease::{Lease, ROUND, Step, Unanswered};
+use crate::counters::CounterUpdate;
 use crate::counters::bookkeeping::Clerk;
 use crate::counters::outage::RedisStore;
 use crate::counters::redis::Urgency;
-use crate::counters::stamp::{Detail, LeaseRequest};
-use crate::counters::{CounterUpdate, HoldId, Operation};
+use crate::counters::stamp::LeaseRequest;
 use crate::policy::{RecordId, Standing};
 
-/// What a stop spends on returning them. Those that are left lapse.
+/// What a stop spends on returning them. The books see to those that are left.
 const CLOSING_TIME: Duration = Duration::from_secs(1);
 const WHILE_CLOSING: Duration = Duration::from_millis(2);
 
@@ -56,29 +56,27 @@ impl RedisStore {
             }
         };
         let _ = timeout(CLOSING_TIME, returning).await;
+        for shard in &self.leases.shards {
+            let unreturned = Vec::from_iter(shard.0.lock().values().filter_map(Lease::unreturned));
+            unreturned.iter().for_each(|(update, id)| clerk.books.enter_unreturned_lease(update, *id));
+        }
     }
 
     async fn ask_about(&self, clerk: &Clerk, due: Due) {
         let ask = async |(update, request): (CounterUpdate, LeaseRequest)| {
-            let (id, answer) = (update.counter(), self.ask(clerk, update, request).await);
+            let (id, answer) = (update.counter(), self.ask(clerk, &update, request).await);
             let now = Instant::now();
             self.leases.with(id, now, |lease| lease.hear(request, answer, now));
         };
         join_all(due.into_iter().map(ask)).await;
     }
 
-    /// On a lasting counter, the clerk first tells Redis of what the lease has served.
-    async fn ask(&self, clerk: &Clerk, update: CounterUpdate, request: LeaseRequest) -> Result<Standing, Unanswered> {
-        if !self.servers.is_up_for(&update) {
+    async fn ask(&self, clerk: &Clerk, update: &CounterUpdate, request: LeaseRequest) -> Result<Standing, Unanswered> {
+        if !self.servers.is_up_for(update) {
             return Err(Unanswered { may_have_run: false });
         }
-        let (blank, detail) = (CounterUpdate::on(update.tier, update.client), Some(Arc::new(Detail::Lease(request))));
-        let mut updates = [CounterUpdate { is_account: update.is_account, detail, ..blank }];
-        clerk.books.stamp_all(&mut updates);
-        match clerk.call(Urgency::FOREGROUND, Operation::Lease, HoldId::default(), &mut updates).await {
-            Ok(mut standings) => Ok(standings.pop().flatten().unwrap_or_default()),
-            Err(failure) => Err(Unanswered { may_have_run: failure.may_have_run }),
-        }
+        let answer = clerk.ask_about_lease(Urgency::FOREGROUND, update, request).await;
+        answer.map_err(|failure| Unanswered { may_have_run: failure.may_have_run })
     }
 }
 

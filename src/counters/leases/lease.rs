@@ -159,6 +159,12 @@ impl Lease {
         };
     }
 
+    /// An update on its counter, and its ID, if Redis may have it.
+    pub fn unreturned(&self) -> Option<(CounterUpdate, u64)> {
+        let is_out = self.call == Call::UnderWay || !matches!(self.stage, Stage::Wanted { .. });
+        is_out.then(|| (self.update.clone(), self.id))
+    }
+
     /// True once, if requests would miss it before the keeper's next round.
     pub fn becomes_urgent(&mut self, now: Instant) -> bool {
         let is_due = match self.stage {

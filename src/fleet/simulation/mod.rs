@@ -89,6 +89,11 @@ fn the_promises_hold_on_every_seed() {
 }
 
 #[test]
+fn a_gateway_that_stops_while_redis_is_frozen_leaves_its_lease_to_the_next() {
+    assert_eq!(check(1_261), Ok(()));
+}
+
+#[test]
 fn a_seed_plays_the_same_way_each_time() {
     let story = |seed| {
         let world = play(seed).1;
