@@ -1,5 +1,5 @@
 # Rules to start from. Every rule that matches a request applies to it, whatever their order.
-# A saved edit is live within a second. Try one first with:
+# A saved edit is live within a second, if the tests below still pass. Try one first with:
 #
 #   penstock check --rules rules --user header.x-user-id
 #   penstock explain --rules rules --user header.x-user-id -H 'x-user-id: 42' http://localhost/search
@@ -37,3 +37,29 @@ rules:
   - name: health-checks
     match: {method: GET, path: /healthz}
     action: exempt
+
+# A gateway refuses an edit that breaks one of these, and keeps the rules that it has.
+tests:
+  - name: a visitor gets in
+    steps:
+      - {request: {url: /}, expect: allowed}
+      - {wait: 1m}
+      - {request: {url: /search, user: "42"}, expect: allowed}
+
+  - name: a flood is refused, holds up nobody else, and is forgiven
+    steps:
+      - {request: {url: /, ip: 192.0.2.7}, send: 1000, expect: {limited_by: per-ip}}
+      - {request: {url: /, ip: 192.0.2.8}, expect: allowed}
+      - {request: {url: /healthz, ip: 192.0.2.7}, expect: allowed}
+      - {wait: 1h}
+      - {request: {url: /, ip: 192.0.2.7}, expect: allowed}
+
+  - name: a user gains nothing by a new address
+    steps:
+      - {request: {url: /search, user: "42", ip: 192.0.2.7}, send: 1/second, for: 10m}
+      - {request: {url: /search, user: "42", ip: 192.0.2.8}, expect: {limited_by: per-user}}
+
+  - name: only failed logins lock an address out
+    steps:
+      - {request: {url: /login, method: POST}, send: 1/minute, for: 10m, expect: allowed}
+      - {request: {url: /login, method: POST, status: 401}, send: 1/minute, for: 10m, expect: {limited_by: failed-logins}}

@@ -13,9 +13,9 @@ use super::answer::AdminError;
 use super::input::{Shape, input, text, texts_as};
 use super::route::AdminCall;
 use crate::doors::proxy::hygiene;
-use crate::offline::explanation::{DryRun, Explanation, Outcome, request_head};
+use crate::offline::explanation::{DryRun, Explanation, Outcome, headers_of};
 use crate::pipeline::Snapshot;
-use crate::policy::request::{Descriptor, Facts};
+use crate::policy::request::{Descriptor, Facts, request_head};
 
 input! {
     struct ExplainBody in Body {
@@ -63,7 +63,8 @@ pub async fn explain(call: AdminCall<'_>, asked: ExplainBody) -> Result<Explaine
     let content = Bytes::from(asked.body?);
 
     let unfit = |fault: String| AdminError::bad_request(format!("Cannot explain the request: {fault}"));
-    let mut head = request_head(method, &url, &headers).map_err(|it| unfit(it.to_string()))?;
+    let head = headers_of(&headers).and_then(|headers| request_head(method, &url, headers));
+    let mut head = head.map_err(|it| unfit(it.to_string()))?;
     hygiene::clean_request(&mut head, ip, &settings.identity).map_err(|flaw| {
         unfit(format!("the gateway would answer {} before any rule. {flaw}", flaw.status().as_u16()))
     })?;

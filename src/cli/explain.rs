@@ -13,9 +13,9 @@ use super::flags::{RuleFlags, StorageFlags};
 use super::prices::fetch_catalogue;
 use crate::config::{self, Loaded};
 use crate::doors::proxy::hygiene;
-use crate::offline::explanation::{DryRun, Explanation, request_head};
+use crate::offline::explanation::{DryRun, Explanation, headers_of};
 use crate::pipeline::KeySets;
-use crate::policy::request::{Descriptor, Facts, Keys, Verifier};
+use crate::policy::request::{Descriptor, Facts, Keys, Verifier, request_head};
 use crate::{accounts, upstream};
 
 #[derive(clap::Args)]
@@ -52,8 +52,8 @@ pub struct ExplainArgs {
 
 pub fn run(args: ExplainArgs) -> Result<(), CommandError> {
     let url = args.url.as_deref().unwrap_or("/");
-    let mut head =
-        request_head(args.method, url, &args.headers).map_err(|fault| CommandError::Usage(fault.to_string()))?;
+    let head = headers_of(&args.headers).and_then(|headers| request_head(args.method, url, headers));
+    let mut head = head.map_err(|fault| CommandError::Usage(fault.to_string()))?;
     let Loaded { settings, rules, warnings, .. } = config::load(&args.storage.add_to(args.rules.sources()?)?)?;
     warnings.iter().for_each(warn);
     let show =

@@ -136,6 +136,18 @@ impl GatewayFlags {
         })
     }
 
+    /// For `check` and `test`.
+    pub fn for_checking(self) -> Result<Sources, CommandError> {
+        let sources = self.sources()?;
+        if sources.config.is_none() && sources.rules.is_none() && sources.limit.is_none() {
+            let message = "name what to check with --config FILE, --rules PATH or --limit N/W";
+            return Err(CommandError::Usage(message.to_owned()));
+        }
+        // Rules that are checked on their own may yet meet the right configuration.
+        let stands_for_serve = sources.config.is_some() || sources.upstream.is_some() || sources.decisions.is_some();
+        Ok(Sources { stands_for_serve, ..sources })
+    }
+
     /// For a gateway, which needs an upstream, or else callers to decide for.
     pub fn serving(self) -> Result<Sources, CommandError> {
         if self.upstream.is_none() && self.decisions.is_none() && self.rules.config.is_none() {

@@ -16,6 +16,7 @@ mod replay;
 mod report;
 mod schema;
 mod serve;
+mod test;
 mod times;
 mod usage;
 
@@ -41,8 +42,10 @@ enum Command {
     Serve(serve::ServeArgs),
     /// Run a gateway in front of a built-in echo server, to try it out
     Demo(demo::DemoArgs),
-    /// Validate the configuration and the rules, without using the network
+    /// Validate the configuration and the rules, and run their tests, without using the network
     Check(check::CheckArgs),
+    /// Run the tests in the rule files
+    Test(test::TestArgs),
     /// Show what rules would have done to the traffic in access logs
     Replay(replay::ReplayArgs),
     /// Count exactly who sent the most requests in access logs
@@ -75,6 +78,7 @@ pub fn run() -> ExitCode {
         Command::Serve(args) => serve::run(args),
         Command::Demo(args) => demo::run(args),
         Command::Check(args) => check::run(args),
+        Command::Test(args) => test::run(args),
         Command::Replay(args) => replay::run(args),
         Command::Report(args) => report::run(args),
         Command::Usage(args) => usage::run(args),

@@ -1,15 +1,19 @@
 //! `penstock replay`: what rules would have done to past traffic.
 
+use std::path::PathBuf;
+
 use indicatif::HumanCount;
 
 use super::console::{CommandError, warn};
 use super::flags::{RuleFlags, StorageFlags};
 use super::logs::LogFlags;
 use crate::accounts::Table;
-use crate::config::{self, Loaded};
-use crate::offline::{self, Replay, RequestTotals, RuleFigures, Scenario};
+use crate::config::{self, Loaded, Percentage, Sources};
+use crate::offline::{self, Changed, Comparison, Replay, RequestTotals, RuleFigures, Scenario};
 use crate::telemetry::printable;
 
+/// The JSON lists them all.
+const CHANGES_SHOWN: usize = 50;
 const COLUMNS: [&str; 8] =
     ["RULE", "MATCHED", "LIMITED", "CLIENTS", "CLIENTS LIMITED", "PEAK P50", "PEAK P99", "PEAK MAX"];
 
@@ -21,17 +25,40 @@ pub struct ReplayArgs {
     rules: RuleFlags,
     #[command(flatten)]
     storage: StorageFlags,
+    /// List the clients that these older rules would have treated differently
+    #[arg(long, value_name = "OLD_RULES")]
+    against: Option<PathBuf>,
+    /// Fail if more than this share of the requests is newly refused, such as 0.1%
+    #[arg(long, value_name = "PERCENT", requires = "against")]
+    max_newly_refused: Option<Percentage>,
 }
 
-pub fn run(ReplayArgs { logs, rules, storage }: ReplayArgs) -> Result<(), CommandError> {
-    let Loaded { settings, rules, warnings, .. } = &config::load(&storage.add_to(rules.sources()?)?)?;
+pub fn run(ReplayArgs { logs, rules, storage, against, max_newly_refused }: ReplayArgs) -> Result<(), CommandError> {
+    let sources = storage.add_to(rules.sources()?)?;
+    let Loaded { settings, rules, warnings, .. } = &config::load(&sources)?;
     warnings.iter().for_each(warn);
+    // Beside rule files, --limit is a flag that the old rules had too. Alone, it is the new rules.
+    let limit = sources.limit.filter(|_| rules.rules().len() > 1);
+    let old = against.map(|path| config::load(&Sources { rules: Some(path), limit, ..sources })).transpose()?;
     let accounts = Table::of(settings, rules)?;
     let (scenario, max_memory) = (Scenario { rules, settings, accounts: accounts.as_ref() }, logs.max_memory());
-    let replay = logs.read(|logs| offline::replay(logs, scenario, max_memory))?;
+    let replay = logs.read(|logs| offline::replay(logs, scenario, old.as_ref().map(|old| &old.rules), max_memory))?;
     logs.tell_skipped(replay.requests, &replay.skipped)?;
     replay.warnings.iter().for_each(warn);
-    logs.print(&replay, table)
+    logs.print(&replay, table)?;
+    match replay.comparison.zip(max_newly_refused) {
+        Some((Comparison { newly_refused: Changed { requests, .. }, .. }, most))
+            if most.is_passed(requests, replay.requests) =>
+        {
+            let share = share(requests, replay.requests);
+            Err(format!("{share} of the requests are newly refused, and --max-newly-refused allows {most}").into())
+        }
+        _ => Ok(()),
+    }
+}
+
+fn share(part: u64, all: u64) -> String {
+    format!("{} ({:.3}%)", HumanCount(part), 100.0 * part as f64 / all as f64)
 }
 
 fn table(replay: &Replay) -> String {
@@ -57,6 +84,22 @@ fn table(replay: &Replay) -> String {
         for client in &rule.top {
             text += &format!("{:>12}  {}\n", HumanCount(client.limited).to_string(), printable(&client.key));
         }
+    }
+    if let Some(Comparison { newly_refused, newly_allowed }) = &replay.comparison {
+        text += &changes("Newly refused", newly_refused, replay.requests);
+        text += &changes("Newly let through", newly_allowed, replay.requests);
+    }
+    text
+}
+
+fn changes(title: &str, Changed { requests, clients }: &Changed, all: u64) -> String {
+    let mut text = format!("\n{title}: {} of the requests\n", share(*requests, all));
+    for client in clients.iter().take(CHANGES_SHOWN) {
+        let (requests, key) = (HumanCount(client.requests).to_string(), printable(&client.refused.key));
+        text += &format!("{requests:>12}  {key}  (rule {})\n", client.refused.rule);
+    }
+    if clients.len() > CHANGES_SHOWN {
+        text += &format!("and {} more clients, which --json lists\n", clients.len() - CHANGES_SHOWN);
     }
     text
 }

@@ -8,8 +8,10 @@ use super::diagnostics::quoted;
 use super::shape::{self, ValueShape};
 use super::yaml::Entry;
 use super::{ConfigError, notation};
-use crate::policy::request::{Field, Redaction, canonical_authorization, canonical_host, fingerprint};
-use crate::policy::rules::{Condition, PathPattern, PathSet, Patterns, Repeats, Test, TextSet, digest, is_digest};
+use crate::policy::request::{Field, Redaction, canonical_authorization, canonical_host};
+use crate::policy::rules::{
+    Condition, PathPattern, PathSet, Patterns, Repeats, Test, TextSet, digest, fingerprint_of_pattern, is_digest,
+};
 
 pub fn shape() -> ValueShape {
     let patterns = || shape::text().with("type", ["string", "integer", "boolean"]).one_or_more().named("patterns");
@@ -67,12 +69,7 @@ pub fn text_test(field: Field, written: &[&str], redaction: &Redaction) -> Test 
 
 fn described(field: Field, patterns: Patterns, written: &[&str], redaction: &Redaction) -> Test {
     let is_secret = redaction.hides(&field);
-    let show = |&text: &&str| match text {
-        _ if !is_secret || text == "*" => text.to_owned(),
-        // The start of a digest is the value's fingerprint.
-        _ if is_digest(text.as_bytes()) => text[..fingerprint(b"").len()].to_owned(),
-        _ => fingerprint(text.as_bytes()),
-    };
+    let show = |&text: &&str| if is_secret && text != "*" { fingerprint_of_pattern(text) } else { text.to_owned() };
     let digested = is_secret.then(|| written.iter().map(|text| digested(&field, text)).collect());
     Test { shown: written.iter().map(show).collect(), digested, field, patterns }
 }

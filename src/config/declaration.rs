@@ -88,6 +88,7 @@ macro_rules! declare {
         Declared<'_, $a, $type, $crate::config::declaration::Preset<$type>>
     };
     (@name r#match) => { "match" };
+    (@name r#for) => { "for" };
     (@name $field:ident) => { stringify!($field) };
 }
 

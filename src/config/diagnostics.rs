@@ -1,6 +1,7 @@
 //! What is wrong with the files, told the way a compiler would.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
 
@@ -17,7 +18,7 @@ pub struct ConfigError {
 }
 
 impl ConfigError {
-    pub(super) fn new(problem: impl Into<String>, fix: impl ToString) -> Self {
+    pub fn new(problem: impl Into<String>, fix: impl ToString) -> Self {
         Self { problem: problem.into(), fix: fix.to_string() }
     }
 }
@@ -61,6 +62,14 @@ pub(super) struct Location {
     pub excerpt: Option<(String, Range<usize>)>,
 }
 
+/// Where something was written.
+#[derive(Clone, Debug)]
+pub struct Place {
+    pub(super) file: Arc<str>,
+    pub(super) line: usize,
+    pub(super) column: usize,
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Faults {
     shown: Vec<Diagnostic>,
@@ -73,6 +82,11 @@ impl Faults {
         if self.shown.len() < MAX_SHOWN {
             self.shown.push(diagnostic());
         }
+    }
+
+    pub fn add_at(&mut self, Place { file, line, column }: &Place, flaw: ConfigError) {
+        let location = Location { file: file.to_string(), line: *line, column: *column, excerpt: None };
+        self.add(|| Diagnostic { flaw, location: Some(location) });
     }
 
     pub fn add_unplaced(&mut self, flaw: ConfigError) {

@@ -10,7 +10,8 @@ use crate::policy::request::Field;
 use crate::policy::rules::{Condition, Limiting, Rule};
 
 /// The fields of our files whose values are the names of request fields. In a condition, those are the keys.
-const NAMING_FIELDS: [&str; 8] = ["key", "limit_from", "resets_on", "by", "from", "user", "share_by", "weight_from"];
+const NAMING_FIELDS: [&str; 9] =
+    ["key", "fields", "limit_from", "resets_on", "by", "from", "user", "share_by", "weight_from"];
 
 /// What must be set up before requests have some of their fields.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -163,6 +164,9 @@ impl<'a> FieldCheck<'a> {
         }
         if let Some((entry, decisions)) = at(&["decisions"]).zip(settings.decisions.as_ref()) {
             self.reader(entry, "decisions.set_headers", Traffic::All, decisions.set_headers.fields());
+        }
+        if let Some(entry) = at(&["log"]) {
+            self.reader(entry, "log.fields", Traffic::All, &settings.log.fields);
         }
         let meters = settings.usage.iter().flat_map(|usage| &usage.meters);
         for (entry, meter) in items(&["usage", "meters"]).into_iter().zip(meters) {

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 
 use annotate_snippets::Renderer;
 
-use super::diagnostics::{Diagnostic, Faults, Location, quoted, suggestion};
+use super::diagnostics::{Faults, Place, quoted, suggestion};
 use super::field_sources::FieldCheck;
-use super::rule_file::RuleReader;
+use super::rule_file::{RuleReader, RuleTest};
 use super::settings::{
     self, AccessLogTarget, Concurrency, Configuration, DecisionSettings, GivenIdentity, LogFormat, Secret, Settings,
     UpstreamSettings, UsageEndpoint,
@@ -104,6 +104,8 @@ impl Sources {
 pub struct Loaded {
     pub settings: Settings,
     pub rules: RuleSet,
+    /// They have not been run.
+    pub tests: Vec<RuleTest>,
     pub inputs: Inputs,
     /// What is valid, but probably not what was meant.
     pub warnings: Vec<String>,
@@ -118,6 +120,13 @@ pub struct Diagnostics {
 }
 
 impl Diagnostics {
+    /// Fails if there are any faults.
+    pub fn unless_none<'p>(found: impl IntoIterator<Item = (&'p Place, ConfigError)>) -> Result<(), Self> {
+        let mut faults = Faults::default();
+        found.into_iter().for_each(|(place, flaw)| faults.add_at(place, flaw));
+        if faults.total == 0 { Ok(()) } else { Err(Self { faults, inputs: Inputs::default() }) }
+    }
+
     /// As `Display`, in colour.
     pub fn styled(&self) -> String {
         self.faults.render(&Renderer::styled())
@@ -176,8 +185,10 @@ pub fn load(sources: &Sources) -> Result<Loaded, Diagnostics> {
     if faults.total > 0 {
         return Err(Diagnostics { faults, inputs });
     }
-    let (rules, mut warnings) = reader.finish();
-    if let (Some(endpoint), Some(file)) = (&settings.usage_endpoint, &sources.config) {
+    let (rules, tests, mut warnings) = reader.finish();
+    if let (Some(endpoint), Some(file)) = (&settings.usage_endpoint, &sources.config)
+        && (sources.serving || sources.stands_for_serve)
+    {
         check_usage_endpoint(endpoint, file, &rules, &mut faults);
     }
     if faults.total > 0 {
@@ -186,7 +197,7 @@ pub fn load(sources: &Sources) -> Result<Loaded, Diagnostics> {
     // Rules that are checked on their own may yet meet any configuration.
     let configured = (sources.serving || sources.config.is_some() || sources.decisions.is_some()).then_some(&settings);
     warnings.extend(warnings::about(&rules, configured));
-    Ok(Loaded { settings, rules, inputs, warnings })
+    Ok(Loaded { settings, rules, tests, inputs, warnings })
 }
 
 /// A configuration that is checked without any rules may yet meet the right ones.
@@ -196,9 +207,8 @@ fn check_usage_endpoint(endpoint: &UsageEndpoint, file: &Path, rules: &RuleSet, 
         endpoint.rules.iter().filter(|(name, _)| !names.is_empty() && names.binary_search(&&**name).is_err())
     {
         let problem = format!("usage_endpoint names {}, but no rule of that name has a limit", quoted(name));
-        let location = Location { file: file.display().to_string(), line: *line, column: 1, excerpt: None };
-        faults
-            .add(|| Diagnostic { flaw: ConfigError::new(problem, suggestion(name, &names)), location: Some(location) });
+        let place = Place { file: file.display().to_string().into(), line: *line, column: 1 };
+        faults.add_at(&place, ConfigError::new(problem, suggestion(name, &names)));
     }
 }
 

@@ -12,6 +12,7 @@ mod field_sources;
 mod inputs;
 mod load;
 mod notation;
+mod percentage;
 mod price_fields;
 mod rate;
 mod rule_file;
@@ -23,18 +24,19 @@ mod warnings;
 mod yaml;
 
 pub use catalogue::{CatalogueSlot, CatalogueSource, Edition};
-pub use diagnostics::ConfigError;
+pub use diagnostics::{ConfigError, Place};
 pub use field_sources::FieldSource;
 pub use inputs::Inputs;
 pub use load::{Diagnostics, Loaded, Sources, load};
 pub use notation::{ServerUrl, duration, listen_address};
+pub use percentage::Percentage;
 pub use rate::{MAX_COUNT, Rate};
-pub use rule_file::{limit_in_place_of, multiplied_limit};
+pub use rule_file::{Expectation, Fate, RuleTest, Step, TestRequest, limit_in_place_of, multiplied_limit};
 pub use schema::Schema;
 pub use settings::{
     AccessLogTarget, AccountSettings, AccountSource, AdminSettings, Api, Bounds, CapacitySettings, Concurrency,
     DecisionSettings, GivenIdentity, HeaderEdits, HostHeader, KafkaSettings, LogFormat, LookupSettings, MAX_WORKERS,
-    MeterSettings, ModelApi, NO_DATA, Priority, Probe, Protocol, Secret, ServerSettings, Settings, Throughput,
-    TraceSettings, UnknownKeys, UpstreamSettings, UsageSettings, user_field,
+    MeterSettings, ModelApi, NO_DATA, PriceSettings, Priority, Probe, Protocol, Secret, ServerSettings, Settings,
+    Throughput, TraceSettings, UnknownKeys, UpstreamSettings, UsageSettings, log_field, user_field,
 };
 pub use times::{Time, zone};

@@ -1,6 +1,6 @@
 //! JSON Schemas, for editors.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::declaration::Declaration;
 use super::rule_file::RuleFileFields;
@@ -16,7 +16,9 @@ impl Schema {
     pub fn document(self) -> Value {
         match self {
             Self::Config => SettingsFields::as_record().document("Penstock configuration"),
-            Self::Rules => RuleFileFields::as_record().document("Penstock rules"),
+            Self::Rules => RuleFileFields::as_record()
+                .with("anyOf", ["rules", "tests"].map(|name| json!({"required": [name]})))
+                .document("Penstock rules"),
         }
     }
 }

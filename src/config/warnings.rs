@@ -2,15 +2,17 @@
 
 use std::cmp::Reverse;
 
-use super::Settings;
+use super::{Settings, UpstreamSettings};
 use crate::policy::Allowance;
 use crate::policy::pricing::PriceTable;
 use crate::policy::request::Field;
-use crate::policy::rules::{Limiting, Overlaps, Rule, RuleSet};
+use crate::policy::rules::{Effect, Limiting, Overlaps, Rule, RuleSet};
 
 /// `settings` is absent if the rules are checked on their own.
 pub fn about(rules: &RuleSet, settings: Option<&Settings>) -> Vec<String> {
-    let mut warnings: Vec<_> = rules.rules().iter().flat_map(costs_above_tiers).collect();
+    let mut warnings: Vec<_> = rules.rules().iter().filter_map(sweeping).collect();
+    warnings.extend(rules.rules().iter().flat_map(costs_above_tiers));
+    warnings.extend(settings.into_iter().flat_map(|settings| unreachable_upstreams(&settings.upstreams)));
     warnings.extend(rules.rules().iter().flat_map(unreachable_prices));
     let own_prices = settings.and_then(|settings| settings.prices.as_ref()).map(|prices| &*prices.models);
     warnings
@@ -25,6 +27,37 @@ pub fn about(rules: &RuleSet, settings: Option<&Settings>) -> Vec<String> {
         None => {}
     }
     warnings
+}
+
+/// A `match` that was forgotten, or lost to a wrong indentation, would do this. An `unless` shows that it is meant.
+fn sweeping(rule: &Rule) -> Option<String> {
+    let effect = match &rule.effect {
+        _ if !rule.matching.is_always() || rule.unless.is_some() || rule.shadow => return None,
+        Effect::Block => "blocks every request",
+        Effect::Exempt => "frees every request from all limits",
+        Effect::Limit(limiting) if limiting.tier.allowance.capacity() == 0 => "puts every request under a limit of 0",
+        Effect::Limit(_) => return None,
+    };
+    let (place, name) = (rule.location(), &rule.name);
+    Some(format!("{place}: rule {name} has no match, so it {effect}; if that is meant, add \"match: {{path: /*}}\""))
+}
+
+fn unreachable_upstreams(upstreams: &[UpstreamSettings]) -> impl Iterator<Item = String> {
+    let api_by_model = |upstream: &UpstreamSettings| {
+        let reads_model = upstream.condition.fields().any(|field| *field == Field::Model);
+        upstream.model_api.as_ref().filter(|_| reads_model).map(|it| it.api)
+    };
+    upstreams.iter().enumerate().filter_map(move |(index, upstream)| {
+        // One that is chosen by model leaves the calls of other APIs to those after it.
+        let is_rival = |earlier: &&UpstreamSettings| [None, api_by_model(upstream)].contains(&api_by_model(earlier));
+        let rivals: Vec<_> = upstreams[..index].iter().filter(is_rival).collect();
+        let conditions: Vec<_> = rivals.iter().map(|rival| &rival.condition).collect();
+        upstream.condition.implies_any(&conditions).then(|| {
+            let alone = rivals.iter().find(|rival| upstream.condition.implies_any(&[&rival.condition]));
+            let cause = alone.map_or("those before it take".into(), |it| format!("{} comes first and takes", it.name));
+            format!("upstream {} can never be reached, since {cause} all of its requests; move it up", upstream.name)
+        })
+    })
 }
 
 /// The limit and the cost of a request may come from different overrides, and such a cost is cut to the capacity.

@@ -11,6 +11,7 @@ use std::{mem, panic, thread};
 use foldhash::HashMap;
 use foldhash::quality::RandomState;
 use hashbrown::HashTable;
+use http::Method;
 use ipnet::Ipv4Net;
 use parking_lot::Mutex;
 use serde::Serialize;
@@ -18,6 +19,7 @@ use serde::Serialize;
 use super::error::check_memory;
 use super::format::Parser;
 use super::log::Block;
+use super::logged_fields::LoggedFields;
 use super::request::{Headers, LoggedRequest, path_of};
 use super::{Log, LogError, Skipped};
 use crate::fleet::Talker;
@@ -32,7 +34,7 @@ const THREAD_MEMORY: usize = 32 << 20;
 
 /// What requests are counted by.
 #[derive(Clone, Copy, Debug)]
-pub enum Grouping {
+pub enum Grouping<'a> {
     /// The client's address, cut to a prefix of so many bits.
     Address {
         ipv4_prefix: u8,
@@ -41,10 +43,12 @@ pub enum Grouping {
     User,
     Account,
     Path,
+    /// Any other field of a request.
+    Field(&'a Field),
 }
 
 pub struct ReportQuery<'a> {
-    pub by: Grouping,
+    pub by: Grouping<'a>,
     pub top: usize,
     pub period: Range<Millis>,
     pub identity: &'a Identity,
@@ -78,7 +82,11 @@ pub fn report(logs: Vec<Log>, query: &ReportQuery) -> Result<Report, LogError> {
 
 /// Threads start on different logs, so that several are decompressed at once, and then help with the others.
 fn count(logs: &[Mutex<Log>], first: usize, query: &ReportQuery, total: &Mutex<Subtotal>) -> Result<(), LogError> {
-    let fields = matches!(query.by, Grouping::User).then_some(&Field::User);
+    let fields = match query.by {
+        Grouping::User => Some(&Field::User),
+        Grouping::Field(field) => Some(field),
+        Grouping::Address { .. } | Grouping::Account | Grouping::Path => None,
+    };
     let (mut counts, mut parser, mut block) =
         (Subtotal::default(), Parser::new(query.identity, fields), Block::default());
     for (index, log) in logs.iter().enumerate().cycle().skip(first).take(logs.len()) {
@@ -120,7 +128,10 @@ impl Subtotal {
             },
             Grouping::Path => self.keys.count(Readings::of(path_of(&request.path_and_query())).resolved.as_bytes()),
             Grouping::Account => request.account.iter().for_each(|account| self.keys.count(account)),
-            Grouping::User => match user_in(headers, request, query.identity) {
+            Grouping::Field(field) => {
+                value_in(field, headers, request, query.identity).inspect(|value| self.keys.count(value.as_bytes()));
+            }
+            Grouping::User => match value_in(&Field::User, headers, request, query.identity) {
                 Some(user) => self.keys.count(user.as_bytes()),
                 // Penstock redacted a secret user when it logged it.
                 None => request.user.iter().for_each(|user| self.keys.count(user)),
@@ -146,20 +157,29 @@ impl Subtotal {
         let shown = |key: &[u8]| match query.by {
             Grouping::Address { .. } => redaction.show(&Field::Ip, key).into(),
             Grouping::Path => redaction.show(&Field::Path, key).into(),
-            Grouping::User | Grouping::Account => String::from_utf8_lossy(key).into(),
+            Grouping::User | Grouping::Account | Grouping::Field(_) => String::from_utf8_lossy(key).into(),
         };
         let top = self.keys.top(query.top, ipv4_text).map(|(key, count)| Talker { key: shown(&key), count });
         Report { requests: self.requests, skipped: self.skipped, top: top.collect(), outside: self.outside }
     }
 }
 
-/// The user as it may be shown, if the log has the header that `identity.user` names.
-fn user_in(headers: &Headers, request: &LoggedRequest, identity: &Identity) -> Option<String> {
-    if headers.values.is_empty() {
-        return None;
+/// The field as it may be shown, if the log has where it comes from.
+fn value_in(field: &Field, headers: &Headers, request: &LoggedRequest, identity: &Identity) -> Option<String> {
+    let source = identity.source_of(field);
+    // Penstock redacted these when it logged them.
+    if let Some((_, values)) = LoggedFields::read(request.fields).iter().find(|(logged, _)| *logged == source) {
+        return Some(values.join(", ")).filter(|value| !value.is_empty());
     }
-    let (method, uri) = (http::Method::GET, http::Uri::default());
-    Facts::new(&method, &uri, &headers.values, request.ip, identity).shown_user().map(Into::into)
+    let (method, uri) = match source {
+        Field::Query(_) | Field::Method => {
+            (Method::from_bytes(request.method).ok()?, request.path_and_query().parse().ok()?)
+        }
+        _ if headers.values.is_empty() => return None,
+        _ => Default::default(),
+    };
+    let facts = Facts::from_client(&method, &uri, &headers.values, request.ip, identity);
+    Some(identity.redaction.show(field, &facts.key_value(field).ok()??).into())
 }
 
 /// A table needs its old and its new room while it grows. Many small ones never need much at once.

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 
 use http::{HeaderMap, HeaderName, HeaderValue};
 use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
+use serde_json::value::RawValue;
 
 use super::error::SkipReason;
 use crate::policy::algorithm::Millis;
@@ -29,6 +30,8 @@ pub struct LoggedRequest<'a> {
     pub status: Option<u16>,
     /// Present in Penstock's own log, whose secrets are fingerprints.
     pub gateway: Option<GatewayAction>,
+    /// What `log.fields` has added to it.
+    pub fields: Option<&'a RawValue>,
 }
 
 /// What Penstock did with the request at the time.
@@ -60,6 +63,7 @@ impl<'a> LoggedRequest<'a> {
             account: None,
             status: None,
             gateway: None,
+            fields: None,
         })
     }
 

@@ -6,19 +6,17 @@ use std::sync::Arc;
 use bytes::Bytes;
 use http::header::{CONTENT_LENGTH, UPGRADE};
 use http::{HeaderMap, Method};
-use jiff::Timestamp;
 
 use crate::body::{self, BodyError, Limits};
 use crate::config::{ModelApi, ServerSettings, Settings, UpstreamSettings};
 use crate::models::{self, CallClass, CallKind, ModelRequest, Provider};
-use crate::policy::pricing::{Candidate, Order, Seller, Tariff};
+use crate::policy::pricing::{Candidate, Order, PriceList, Seller, Tariff};
 use crate::policy::request::{BodyFacts, Facts, Field, TokenUse};
 use crate::policy::rules::{BodyNeeds, RuleSet};
 
 /// What is to be read of one request's body.
 pub(super) struct Inspection<'a> {
     needs: BodyNeeds<'a>,
-    settings: &'a Settings,
     upstream: Option<&'a UpstreamSettings>,
     /// Set if the path is that of a call that can be metered.
     kind: Option<&'static CallKind>,
@@ -53,6 +51,7 @@ impl<'a> Inspection<'a> {
             needs.add_wish_for_tokens(call);
         }
         needs.add_fields(upstream.iter().flat_map(|upstream| upstream.fields()), true);
+        needs.add_fields(settings.log.fields.iter().filter(|_| settings.log.access.is_some()), false);
         let asks_for_usage = needs.tokens || upstream.is_some_and(|upstream| upstream.has_capacity);
         let is_pool = upstream.is_some_and(UpstreamSettings::is_pool);
         if let Some(upstream) = upstream.filter(|_| model_api.is_some() && facts.method() == Method::POST) {
@@ -86,17 +85,7 @@ impl<'a> Inspection<'a> {
         }
         let limits = Limits::of(settings);
         (needs.is_any() || must_be_empty).then(|| {
-            Box::new(Self {
-                needs,
-                settings,
-                upstream,
-                kind,
-                call,
-                must_be_empty,
-                asks_for_usage,
-                must_be_kept,
-                limits,
-            })
+            Box::new(Self { needs, upstream, kind, call, must_be_empty, asks_for_usage, must_be_kept, limits })
         })
     }
 
@@ -113,7 +102,12 @@ impl<'a> Inspection<'a> {
     }
 
     /// Adds to `facts` what the body says, and returns the model call whose tokens are to be counted.
-    pub fn read(&self, facts: &mut Facts, body: &Bytes) -> Result<Option<ModelRequest>, BodyError> {
+    pub fn read(
+        &self,
+        facts: &mut Facts,
+        body: &Bytes,
+        prices: Option<PriceList>,
+    ) -> Result<Option<ModelRequest>, BodyError> {
         let (needs, headers) = (&self.needs, facts.headers());
         let Some(content) = excuse(body::decode(headers, body, self.limits), self.is_enforced())? else {
             return Ok(None);
@@ -149,9 +143,9 @@ impl<'a> Inspection<'a> {
 
         let mut request = request.filter(|request| needs.tokens && !request.is_background);
         match &mut request {
-            Some(request) => self.place(mem::take(&mut request.order), provider, known),
+            Some(request) => self.place(mem::take(&mut request.order), provider, prices, known),
             None if self.call == TokenUse::Unknown && known.model.is_some() => {
-                self.place(Order::default(), None, known)
+                self.place(Order::default(), None, prices, known)
             }
             None => {}
         }
@@ -167,14 +161,13 @@ impl<'a> Inspection<'a> {
     }
 
     /// Says who may answer the order, and at what price.
-    fn place(&self, order: Order, provider: Option<&dyn Provider>, known: &mut BodyFacts) {
+    fn place(&self, order: Order, provider: Option<&dyn Provider>, prices: Option<PriceList>, known: &mut BodyFacts) {
         let order = Arc::new(Order {
             model: known.model.clone(),
             candidates: candidates(self.upstream, known.model()),
             fast_is_priority: provider.is_some_and(|provider| provider.fast_is_priority()),
             ..order
         });
-        let prices = self.settings.prices.as_ref().map(|prices| prices.list(Timestamp::now()));
         known.tariff = prices.map(|list| Tariff::new(list, order.clone()).map(Arc::new));
         known.order = Some(order);
     }

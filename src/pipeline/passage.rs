@@ -22,9 +22,9 @@ use crate::counters::limiter::{Ending, Verdict};
 use crate::fleet::Overrides;
 use crate::models::{self, Habits, ModelRequest, Provider};
 use crate::policy::algorithm::Millis;
-use crate::policy::pricing::{Tariff, Usage};
+use crate::policy::pricing::{PriceList, Tariff, Usage};
 use crate::policy::request::Facts;
-use crate::policy::rules::{Assessment, CustomResponse, Denial, RuleSet};
+use crate::policy::rules::{Assessment, CustomResponse, Denial, RuleIndexes, RuleSet};
 use crate::telemetry::{Decision, Queued, Scheme, SpanContext};
 use crate::upstream::{Slot, UpstreamError};
 use crate::usage::Label;
@@ -214,6 +214,13 @@ impl<'a> Passage<'a> {
         }
     }
 
+    pub fn refusing_rules(&self) -> RuleIndexes {
+        match &self.verdict.denial {
+            Some(Denial::Limited) | None => self.verdict.violated(),
+            Some(denial) => denial.rules().into(),
+        }
+    }
+
     /// The `response` of the rule that refused, if it applies to this refusal.
     pub fn custom_response(&self) -> Option<&'a CustomResponse> {
         let (charge, standing) = self.verdict.refuser()?;
@@ -262,6 +269,11 @@ impl<'a> Passage<'a> {
         })
     }
 
+    /// Whether the request may be for one of the upstreams, as far as its head tells.
+    pub fn has_upstream(&mut self) -> bool {
+        route(&self.settings.upstreams, &mut self.facts, false) != Route::Nowhere
+    }
+
     /// Chooses the upstream, as far as the head tells.
     pub(super) fn route(&mut self) -> Route {
         self.take_route(false)
@@ -306,8 +318,13 @@ impl<'a> Passage<'a> {
             .then(|| Inspection::plan(self.rules, self.settings, self.upstream_settings(), &mut self.facts))?
     }
 
-    pub(super) fn inspect(&mut self, inspection: &Inspection, body: &Bytes) -> Result<(), BodyError> {
-        self.model_request = inspection.read(&mut self.facts, body)?.map(Box::new);
+    pub(super) fn inspect(
+        &mut self,
+        inspection: &Inspection,
+        body: &Bytes,
+        prices: Option<PriceList>,
+    ) -> Result<(), BodyError> {
+        self.model_request = inspection.read(&mut self.facts, body, prices)?.map(Box::new);
         // A call that never reaches its provider uses nothing.
         self.ending.usage = self.model_request.is_some().then(Usage::default);
         let copied = self.facts.body.as_ref().map_or(0, |body| body.size());

@@ -211,7 +211,7 @@ impl Environment for Serving {
         let Worker { gateway, top, usage, .. } = &*self.worker;
         let Receipt { facts, rules, .. } = *receipt;
         readers::count(receipt, &gateway.metrics, &self.snapshot.series, &gateway.models);
-        readers::log(receipt, self.snapshot.access_log.as_deref(), &gateway.spans);
+        readers::log(receipt, self.snapshot.access_log.as_deref(), &self.snapshot.settings.log.fields, &gateway.spans);
         usage.record(receipt);
         top.record(facts, receipt.verdict, receipt.shed_by, rules);
         if let Some(verdict) = receipt.verdict {

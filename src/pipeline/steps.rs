@@ -3,6 +3,7 @@
 use bytes::Bytes;
 use http::header::CONTENT_LENGTH;
 use http::{Response, StatusCode};
+use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::passage::{Passage, Stop};
@@ -10,10 +11,12 @@ use super::receipt::Receipt;
 use super::routing::Route;
 use super::usage_endpoint;
 use crate::body::Limits;
+use crate::config::PriceSettings;
 use crate::counters::limiter::{ResponseStatus, Verdict};
 use crate::fleet::Overrides;
 use crate::models::Habits;
 use crate::policy::algorithm::Millis;
+use crate::policy::pricing::PriceList;
 use crate::policy::request::Facts;
 use crate::policy::rules::Denial;
 
@@ -56,7 +59,7 @@ pub async fn run<D: Door>(environment: &impl Environment, door: &mut D, passage:
         if let Some(inspection) = passage.plan_inspection()
             && let Some(body) = Box::pin(door.body(inspection.limits, inspection.requires_body())).await?
         {
-            passage.inspect(&inspection, &body)?;
+            passage.inspect(&inspection, &body, environment.prices(passage.settings.prices.as_ref()))?;
         }
         if let Some(upstream) = passage.upstream {
             door.reserve(upstream)?;
@@ -116,6 +119,10 @@ pub trait Environment {
 
     fn overrides(&self) -> Option<&Overrides> {
         None
+    }
+
+    fn prices(&self, settings: Option<&PriceSettings>) -> Option<PriceList> {
+        Some(settings?.list(Timestamp::now()))
     }
 
     /// The answer of `usage_endpoint`.

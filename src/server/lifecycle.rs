@@ -19,6 +19,7 @@ use crate::books::Books;
 use crate::config::{self, Loaded, Sources};
 use crate::counters::{Keepers, Store};
 use crate::doors::decisions;
+use crate::offline::run_tests;
 use crate::pipeline::{Gateway, Live, Reloader, Snapshot, SnapshotError};
 use crate::telemetry::{self, Metrics};
 
@@ -33,9 +34,11 @@ pub struct Addresses {
 /// Serves until a signal says to stop. If there is a proxy listener, `announce` is called once all listeners accept.
 pub async fn run(sources: Sources, announce: impl FnOnce(Addresses, &Snapshot)) -> Result<(), SnapshotError> {
     let hangups = signal(SignalKind::hangup())?;
-    let Loaded { settings, rules, inputs, warnings } = config::load(&sources)?;
-    telemetry::init_diagnostics(settings.log.format);
-    warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    let loaded = config::load(&sources)?;
+    telemetry::init_diagnostics(loaded.settings.log.format);
+    loaded.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    run_tests(&loaded)?;
+    let Loaded { settings, rules, inputs, .. } = loaded;
     // Before the listeners, which the gateway that has the books may have too.
     let books =
         Books::new(&settings.books, settings.store.redis.is_some(), settings.store.max_keys, settings.shutdown_timeout);
@@ -69,7 +72,7 @@ pub async fn run(sources: Sources, announce: impl FnOnce(Addresses, &Snapshot)) 
 
     // Before the store starts, which may have late usage to tell.
     gateway.metering.open_history(&live.snapshot().settings, &gateway.books).await;
-    let (reloader, started) = tokio::join!(Reloader::start(gateway.clone(), sources, inputs), store.start());
+    let (reloader, started) = tokio::join!(Reloader::start(gateway.clone(), sources, inputs, run_tests), store.start());
     started?;
     gateway.fleet.start().await?;
     gateway.open_gates(&live.snapshot());

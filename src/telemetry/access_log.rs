@@ -6,6 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use jiff::Timestamp;
 use serde::{Serialize, Serializer};
+use serde_json::{Map, Value};
 
 use super::sink::{Destination, Sink, SinkOptions};
 use super::terminal::write_json_line;
@@ -91,6 +92,9 @@ pub struct LogEntry<'a> {
     pub queued: Option<Queued>,
     #[serde(rename = "duration_ms", serialize_with = "milliseconds")]
     pub duration: Duration,
+    /// Those of `log.fields`: null, a text, or a list of them.
+    #[serde(skip_serializing_if = "Map::is_empty")]
+    pub fields: Map<String, Value>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -162,6 +166,7 @@ mod tests {
             server: None,
             queued: None,
             duration: Duration::from_micros(1_250),
+            fields: Map::new(),
         };
         let mut line = Vec::new();
         write_json_line(&mut line, &entry).unwrap();

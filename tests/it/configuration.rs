@@ -8,7 +8,7 @@ use crate::harness::{
 async fn the_shipped_configuration_and_rules_are_valid() {
     let config = concat!(env!("CARGO_MANIFEST_DIR"), "/config/penstock.yaml");
     let output = Folder::new().penstock(["check", "--config", config]).await;
-    assert_eq!((output.success(), output.stderr.as_str()), ("ok: 4 rules, 1 upstream\n", ""));
+    assert_eq!((output.success(), output.stderr.as_str()), ("ok: 4 rules, 4 tests, 1 upstream\n", ""));
 }
 
 #[tokio::test]

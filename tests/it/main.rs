@@ -45,6 +45,7 @@ mod reloading;
 mod rule_errors;
 mod rule_files;
 mod rule_properties;
+mod rule_tests;
 mod schema;
 mod search;
 mod secrets;

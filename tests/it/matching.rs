@@ -108,6 +108,12 @@ async fn a_block_from_either_reading_beats_an_exemption() {
 async fn path_patterns_go_by_whole_segments() {
     assert_matches("{path: /api/*}", &["/api", "/api/", "/api/a/b"], &["/apiary", "/", "/x/api"]).await;
     assert_matches("{path: '/u/{id}/keys'}", &["/u/1/keys", "/u/a%2Fb/keys"], &["/u/keys", "/u/1/2/keys"]).await;
+    assert_matches("{path: /search*}", &["/search", "/Search.json"], &["/search/a", "/research"]).await;
+    assert_matches("{path: '/**/*.php'}", &["/a.php", "/a/b/C.PHP", "/a/b%2Ephp;x"], &["/", "/a.php/b", "/php"]).await;
+    assert_matches("{path: /a/*/c}", &["/a/b/c"], &["/a/c", "/a/b/b/c"]).await;
+    assert_matches("{path: /**/.git/**}", &["/.git", "/a/b/.git/c/d"], &["/a.git", "/"]).await;
+    assert_matches("{path: /a/**/b/**/b}", &["/a/b/b", "/a/x/b/y/b/b"], &["/a/b", "/a/b/b/x"]).await;
+    assert_matches("{path: /%2A*}", &["/*", "/*a"], &["/a"]).await;
     assert_matches("{path: [/, /caf%C3%A9/, /%2A]}", &["/", "//", "/CAF%c3%a9", "/*"], &["/cafe", "/a"]).await;
 }
 
@@ -117,6 +123,15 @@ async fn text_patterns_are_exact_but_for_stars() {
     assert_matches("{query.a: '*'}", &["/?a=1", "/?a=", "/?a"], &["/", "/?aa=1"]).await;
     assert_matches(r"{query.a: ['\*', 7, true, x y]}", &["/?a=*", "/?a=7", "/?a=true", "/?a=x+y"], &["/?a=x"]).await;
     assert_matches("[{query.a: 1, query.b: 2}, {path: /c}]", &["/?b=2&a=1", "/c"], &["/?a=1", "/?b=2"]).await;
+}
+
+#[tokio::test]
+async fn a_parameter_is_found_behind_any_number_of_segments() {
+    let rules = "rules: [{name: id, match: {path: '/**/u/{id}/**/*.png'}, key: param.id, limit: 9/day}]";
+    let gateway = Gateway::with_memory(rules).await;
+    for (target, left) in [("/u/ann/a.png", 8), ("/x/y/u/ann/z/b.png", 7), ("/x/u/bob/u/ann/b.png", 8)] {
+        assert_eq!(gateway.get(target).await.number("x-ratelimit-remaining"), left, "{target}");
+    }
 }
 
 #[tokio::test]

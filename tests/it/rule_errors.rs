@@ -108,7 +108,7 @@ async fn a_slip_is_told_what_was_probably_meant() {
         ("limit: 1/s, match: {paths: /a}", r#"did you mean "path"?"#),
         ("limit: 1/s, match: {path: []}", "empty list"),
         ("limit: 1/s, match: {path: api}", "starts with a slash"),
-        ("limit: 1/s, match: {path: /api*}", "/api/*"),
+        ("limit: 1/s, match: {path: /api**}", "** is a whole segment"),
         ("limit: 1/s, match: {path: '/users/:id'}", "is written {id}"),
         ("limit: 1/s, match: {path: '/a?b=c'}", "query.NAME"),
         ("limit: 1/s, match: {host: 'https://a.test'}", "no scheme or path"),

@@ -96,7 +96,10 @@ fn welcome(
     let capacity = general.filter_map(|rule| Some(rule.tier(None)?.allowance.limit()?.capacity)).min();
     let requests = capacity.map_or(100, |capacity| capacity + capacity / 10 + 4);
     let rules = match watched {
-        Some(path) => format!("Edit the rules in {} while it runs: changes apply within a second.", path.display()),
+        Some(path) => format!(
+            "Edit the rules in {} while it runs: changes apply within a second if their tests pass.",
+            path.display()
+        ),
         None => "To edit rules while it runs, start it with --rules PATH.".to_owned(),
     };
     let names_header = snapshot.settings.identity.user.as_ref() == Some(&USER);

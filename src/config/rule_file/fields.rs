@@ -6,6 +6,7 @@ use std::time::Duration;
 use http::{HeaderName, Uri};
 use serde_json::json;
 
+use super::rule_tests::TestFields;
 use crate::config::declaration::{Declaration, declare};
 use crate::config::diagnostics::quoted;
 use crate::config::price_fields::{self, Backing};
@@ -47,7 +48,9 @@ const ALGORITHMS: [Algorithm; 6] = [
 declare! {
     pub struct RuleFileFields {
         /// Every rule that matches a request applies to it.
-        rules = json(json!({"type": "array"})).with("items", RuleFields::as_record().named("rule")), required "[]";
+        rules = json(json!({"type": "array"})).with("items", RuleFields::as_record().named("rule"));
+        /// They must pass before the rules go live.
+        tests = json(json!({"type": "array"})).with("items", TestFields::as_record().named("test"));
         /// Rules that have had grants of credits, and are dropped or given another key on purpose.
         retired: Vec<String> = name().list(), default Vec::new();
     }

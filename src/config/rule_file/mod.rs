@@ -5,6 +5,7 @@ mod billing;
 mod envoy;
 mod fields;
 mod limiting;
+mod rule_tests;
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -13,6 +14,7 @@ pub use self::billing::{limit_in_place_of, multiplied_limit};
 use self::envoy::{Translator, Tree, TreeReader, Trees};
 pub use self::fields::RuleFileFields;
 use self::fields::{LimitingFields, RuleFields, RuleKind};
+pub use self::rule_tests::{Expectation, Fate, RuleTest, Step, TestRequest};
 use super::declaration::{Declaration, forbid_each};
 use super::diagnostics::{Faults, quoted};
 use super::field_sources::FieldCheck;
@@ -30,6 +32,7 @@ pub struct RuleReader<'a> {
     /// Absent if the configuration is faulty.
     field_check: Option<FieldCheck<'a>>,
     rules: Vec<Rule>,
+    tests: Vec<RuleTest>,
     /// Where each name was defined.
     names: HashMap<String, String>,
     /// The same for the names that counters are stored under.
@@ -46,6 +49,7 @@ impl<'a> RuleReader<'a> {
             redaction,
             field_check,
             rules: Vec::new(),
+            tests: Vec::new(),
             names: HashMap::new(),
             stored_names: HashMap::new(),
             retired: BTreeSet::new(),
@@ -56,7 +60,7 @@ impl<'a> RuleReader<'a> {
 
     /// Adds the per-IP rule that `--limit` stands for.
     pub fn add_default(&mut self, rate: Rate) {
-        let (name, origin) = ("default", "--limit");
+        let (name, origin) = ("default", Rule::FLAG);
         let tier = Tier::new(name, allowance::plain(rate), Terms::default());
         let limiting = Limiting::new(Key::new(vec![Field::Ip], IfMissing::Ip), tier);
         self.names.insert(name.to_owned(), origin.to_owned());
@@ -83,16 +87,20 @@ impl<'a> RuleReader<'a> {
         files.into_iter().for_each(|file| file.finish(faults));
     }
 
-    /// The rules, and warnings about what their files say in vain.
-    pub fn finish(mut self) -> (RuleSet, Vec<String>) {
+    /// The rules, their tests, and warnings about what their files say in vain.
+    pub fn finish(mut self) -> (RuleSet, Vec<RuleTest>, Vec<String>) {
         self.warnings.extend(self.field_check.into_iter().flat_map(FieldCheck::warnings));
-        (RuleSet::new(self.rules, self.retired), self.warnings)
+        (RuleSet::new(self.rules, self.retired), self.tests, self.warnings)
     }
 
     fn add_document(&mut self, document: Entry) -> Option<()> {
         let file = RuleFileFields::record(document)?;
         self.retired.extend(file.retired().get());
-        let list = file.rules().read(Some)?;
+        let tests = file.tests().entry().filter(|list| !list.is_null());
+        self.tests.extend(
+            tests.and_then(|list| list.each(|test| rule_tests::read(test, &mut self.warnings))).into_iter().flatten(),
+        );
+        let list = if tests.is_some() { file.rules().entry() } else { file.rules().required("[]").read(Some) }?;
         if !list.is_list() {
             return list.expected("a list of rules, each starting with \"- name:\"; for none, write \"rules: []\"");
         }

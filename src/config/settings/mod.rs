@@ -27,6 +27,7 @@ use std::thread;
 use std::time::Duration;
 
 use http::HeaderValue;
+use indexmap::IndexSet;
 use rustls::ServerConfig;
 
 use self::accounts::UsageEndpointFields;
@@ -57,7 +58,7 @@ use super::yaml::{Entry, File};
 use super::{ConfigError, Inputs, notation};
 use crate::books::BooksSettings;
 use crate::counters::StoreSettings;
-use crate::policy::request::Identity;
+use crate::policy::request::{Field, Identity};
 
 pub const MAX_WORKERS: u64 = 1_024;
 const DEFAULT_BODY_MEMORY: usize = 256 << 20;
@@ -359,6 +360,8 @@ fn origin(text: &str, credentials: bool) -> Result<String, ConfigError> {
 pub struct LogSettings {
     pub format: LogFormat,
     pub access: Option<AccessLogTarget>,
+    /// What the access log has of each request, besides its usual fields.
+    pub fields: Vec<Field>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -380,6 +383,8 @@ declare! {
         format: LogFormat = choice([("text", LogFormat::Text), ("json", LogFormat::Json)]), default LogFormat::Text;
         /// The access log's file; - is standard output.
         access = text();
+        /// Request fields that the access log has too, such as header.x-tenant.
+        fields: Vec<Field> = field().read_by(|entry| entry.parse(log_field)).list(), default Vec::new();
     }
 }
 
@@ -389,6 +394,15 @@ impl LogSettings {
             "-" => Some(AccessLogTarget::Stdout),
             _ => files.path(entry).map(AccessLogTarget::File),
         });
-        Self { format: section.format().get(), access }
+        let fields = IndexSet::<_>::from_iter(section.fields().get()).into_iter().collect();
+        Self { format: section.format().get(), access, fields }
+    }
+}
+
+/// A field that a request has by itself.
+pub fn log_field(text: &str) -> Result<Field, ConfigError> {
+    match notation::field(text)? {
+        Field::Param(_) => Err(ConfigError::new("only a rule knows a path parameter", "the log has the path already")),
+        field => Ok(field),
     }
 }

@@ -47,6 +47,10 @@ impl PriceSettings {
     pub fn list(&self, time: Timestamp) -> PriceList {
         let catalogue = self.catalogue.as_ref().and_then(|slot| Some(slot.edition.load().as_ref()?.catalogue.clone()));
         let lacks_catalogue = self.catalogue.is_some() && catalogue.is_none();
-        PriceList { table: self.models.clone(), catalogue, lacks_catalogue, time, unit: Unit::UsdMicro }
+        PriceList { catalogue, lacks_catalogue, time, ..PriceList::of_table(self.models.clone(), Unit::UsdMicro) }
+    }
+
+    pub fn is_fetched(&self) -> bool {
+        self.catalogue.as_ref().is_some_and(|slot| matches!(slot.source, CatalogueSource::Url(_)))
     }
 }

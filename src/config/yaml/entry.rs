@@ -11,7 +11,7 @@ use foldhash::HashMap;
 
 use super::File;
 use super::tree::{Node, Value};
-use crate::config::diagnostics::{quoted, suggestion};
+use crate::config::diagnostics::{Place, quoted, suggestion};
 use crate::config::{ConfigError, notation};
 
 const HIDDEN: &str = "(hidden)";
@@ -38,6 +38,11 @@ impl<'a> Entry<'a> {
     /// `FILE:LINE`
     pub fn location(self) -> String {
         format!("{}:{}", self.file.name, self.line())
+    }
+
+    /// For a fault that is found after the file has been read.
+    pub fn place(self) -> Place {
+        Place { file: self.file.name.clone(), line: self.line(), column: self.node.span.start.column + 1 }
     }
 
     /// Whether it is a map with this field. Reports nothing.
@@ -165,6 +170,18 @@ impl<'a> Entry<'a> {
     pub fn boolean(self) -> Option<bool> {
         let value = self.node.text().and_then(|text| text.to_ascii_lowercase().parse().ok());
         value.or_else(|| self.expected("true or false"))
+    }
+
+    /// A scalar without quotes is a number or a boolean if JSON has such a one.
+    pub fn json(self) -> serde_json::Value {
+        match &self.node.value {
+            Value::Null => serde_json::Value::Null,
+            Value::Scalar { text, quoted } => {
+                serde_json::from_str(text).ok().filter(|_| !quoted).unwrap_or_else(|| text.to_string().into())
+            }
+            Value::List(_) => self.children().map(Self::json).collect(),
+            Value::Map(_) => self.children().map(|field| (field.name, field.json())).collect(),
+        }
     }
 
     /// At least `least`, and at most 366 days.

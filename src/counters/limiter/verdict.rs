@@ -159,6 +159,11 @@ impl Verdict {
         }
     }
 
+    /// Call it before the counters are asked.
+    pub fn leave_out(&mut self, rule: usize) {
+        self.charges.retain(|charge| charge.rule != rule);
+    }
+
     pub fn passes(&self) -> bool {
         self.denial.is_none()
     }

@@ -63,6 +63,7 @@ pub fn handle(
         };
 
         let identity = &serving.snapshot.settings.identity;
+        hygiene::warn_of_overlooked_proxy(&head.headers, client.peer, identity);
         let flaw = hygiene::clean_request(&mut head, client.peer, identity).err();
         let mut facts = Facts::new(&head.method, &head.uri, &head.headers, client.peer, identity);
         facts.certificate = client.certificate.as_deref();

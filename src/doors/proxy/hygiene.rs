@@ -162,9 +162,6 @@ fn strip_request(
     let websocket = is_websocket(headers)
         && lists(headers, &CONNECTION, "upgrade")
         && (head.version, &head.method) == (Version::HTTP_11, &Method::GET);
-    if identity.overlooks_proxy(peer, headers) {
-        warn_of_overlooked_proxy(peer, &identity.client_ip_header);
-    }
 
     to_remove.extend(named_by_connection(headers));
     let trusted = identity.trusts(peer);
@@ -181,8 +178,13 @@ fn strip_request(
     Ok(())
 }
 
-fn warn_of_overlooked_proxy(peer: IpAddr, header: &HeaderName) {
+/// Call it before the request is cleaned.
+pub fn warn_of_overlooked_proxy(headers: &HeaderMap, peer: IpAddr, identity: &Identity) {
     static WARNING: Once = Once::new();
+    if WARNING.is_completed() || !identity.overlooks_proxy(peer, headers) {
+        return;
+    }
+    let header = &identity.client_ip_header;
     WARNING.call_once(|| {
         tracing::warn!(
             "{peer} sends {header}, which is ignored. If it is your load balancer, add it to identity.trusted_proxies: \

@@ -35,6 +35,8 @@ struct OwnLine<'a> {
     /// `null` if the status is Penstock's own, as when another proxy only asked it for a decision.
     #[serde(default = "some_upstream")]
     upstream: Option<IgnoredAny>,
+    #[serde(borrow)]
+    fields: Option<&'a RawValue>,
 }
 
 fn some_upstream() -> Option<IgnoredAny> {
@@ -54,6 +56,7 @@ pub fn parse_own(line: &[u8]) -> Parsed<'_> {
     let forwarded = line.upstream.is_some() && matches!(line.decision, None | Some("allowed" | "exempt"));
     Ok(LoggedRequest {
         has_query: false,
+        fields: line.fields,
         host: line.host.and_then(JsonText::filled),
         user: line.user.and_then(JsonText::filled),
         account: line.account.and_then(JsonText::filled),

@@ -6,13 +6,16 @@ use std::path::PathBuf;
 use foldhash::HashSet;
 use http::HeaderName;
 
-use super::rebuild::is_fingerprint;
+use super::rebuild::WaitingRequest;
 use crate::offline::format::header_of;
+use crate::offline::logged_fields::is_fingerprint;
 use crate::offline::request::{Headers, LoggedRequest};
 use crate::policy::algorithm::{Algorithm, Limit, Millis};
-use crate::policy::request::{Account, Field, Identity};
+use crate::policy::request::{Field, Identity};
 use crate::policy::rules::{Condition, Limiting, Patterns, Rule, Test};
 
+/// A log can name any number of fields.
+const MOST_ADDED: usize = 1_000;
 const SECOND: Millis = 1_000;
 /// An error of a second matters to a limit that frees its whole capacity in less than this.
 const SHORTEST_SPAN: Millis = 10 * SECOND;
@@ -30,6 +33,8 @@ pub struct Coverage {
     all_headers: bool,
     headers: HashSet<HeaderName>,
     redacted_headers: HashSet<HeaderName>,
+    /// Those of `log.fields`.
+    added: HashSet<Field>,
     fingerprinted: HashSet<Field>,
 }
 
@@ -38,7 +43,12 @@ impl Coverage {
         Self { path, ..Self::default() }
     }
 
-    pub fn note(&mut self, request: &LoggedRequest, headers: &Headers, account: Option<&Account>) {
+    pub fn note(&mut self, request: &LoggedRequest, headers: &Headers, kept: &WaitingRequest) {
+        let account = kept.account();
+        for (field, values) in kept.fields.iter().take(MOST_ADDED.saturating_sub(self.added.len())) {
+            self.added.insert(field.clone());
+            self.fingerprinted.extend(values.iter().any(|it| is_fingerprint(it.as_bytes())).then(|| field.clone()));
+        }
         self.has_requests = true;
         self.whole_seconds |= request.whole_seconds;
         self.user |= request.user.is_some();
@@ -73,6 +83,7 @@ impl Coverage {
             Field::Ip | Field::Method => true,
             Field::Path | Field::Param(_) => !self.fingerprinted.contains(&Field::Path),
             Field::Host if self.fingerprinted.contains(source) => false,
+            _ if self.added.contains(source) => true,
             Field::Query(_) => self.query,
             Field::Account => self.account,
             Field::AccountColumn(_) => self.account_columns,
@@ -82,13 +93,13 @@ impl Coverage {
         }
     }
 
-    /// A user's fingerprint can be compared with an exact value, but not with a pattern.
+    /// A fingerprint can be compared with an exact value, but not with a pattern.
     fn hides_from(&self, test: &Test, identity: &Identity) -> bool {
-        if identity.names_user(&test.field) {
-            let has_globs = matches!(&test.patterns, Patterns::Texts(texts) if texts.has_partial_globs());
-            has_globs && self.fingerprinted.contains(&Field::User)
-        } else {
-            test.field == Field::Account && self.fingerprinted.contains(&Field::Account)
+        let has_globs = matches!(&test.patterns, Patterns::Texts(texts) if texts.has_partial_globs());
+        match &test.field {
+            field if identity.names_user(field) => has_globs && self.fingerprinted.contains(&Field::User),
+            field @ (Field::Account | Field::AccountColumn(_)) => self.fingerprinted.contains(field),
+            field => has_globs && self.added.contains(field) && self.fingerprinted.contains(field),
         }
     }
 }

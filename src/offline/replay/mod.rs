@@ -1,29 +1,30 @@
 //! What a set of rules would have done to the requests in some logs.
 
+mod comparison;
 mod coverage;
 mod figures;
 mod order;
 mod rebuild;
 mod replaying;
 
-use std::cell::Cell;
-
 use http::HeaderMap;
+use indexmap::IndexSet;
 use serde::Serialize;
 
+pub use self::comparison::{Changed, Comparison};
+use self::comparison::{Differences, Refused};
 use self::coverage::Coverage;
+pub use self::figures::RuleFigures;
 use self::order::{Merge, Reorder};
+pub use self::rebuild::Scenario;
 use self::rebuild::{Rebuilder, WaitingRequest};
 use self::replaying::Replaying;
+pub use self::replaying::RequestTotals;
 use super::error::check_memory;
 use super::format::Parser;
 use super::{Log, LogError, Skipped};
-use crate::policy::rules::Rule;
-
-pub use self::replaying::RequestTotals;
-
-pub use self::figures::RuleFigures;
-pub use self::rebuild::Scenario;
+use crate::policy::algorithm::Millis;
+use crate::policy::rules::{Rule, RuleSet};
 
 /// In lines.
 const CHECK_MEMORY_EVERY: u64 = 256;
@@ -35,50 +36,107 @@ pub struct Replay {
     #[serde(flatten)]
     pub totals: RequestTotals,
     pub rules: Vec<RuleFigures>,
+    /// Set if there are old rules to compare with.
+    #[serde(flatten)]
+    pub comparison: Option<Comparison>,
     #[serde(skip)]
     pub warnings: Vec<String>,
 }
 
 /// `max_memory` is in bytes.
-pub fn replay(logs: Vec<Log>, scenario: Scenario, max_memory: usize) -> Result<Replay, LogError> {
+pub fn replay(
+    logs: Vec<Log>,
+    scenario: Scenario,
+    old_rules: Option<&RuleSet>,
+    max_memory: usize,
+) -> Result<Replay, LogError> {
     let (rules, identity) = (scenario.rules, &scenario.settings.identity);
+    let all_rules = || rules.rules().iter().chain(old_rules.into_iter().flat_map(RuleSet::rules));
     let account_keys = scenario.settings.accounts.iter().flat_map(|accounts| &accounts.key);
     let mut coverage: Vec<_> = logs.iter().map(|log| Coverage::of(log.path().into())).collect();
-    let mut parser = Parser::new(identity, rules.rules().iter().flat_map(Rule::fields).chain(account_keys));
-    let (mut lines, mut waiting, mut skipped) = (Merge::new(logs), Reorder::default(), Skipped::default());
-    let (rebuilder, replaying, mut requests) = (Rebuilder::new(scenario), Replaying::new(rules), 0);
-    let (mut headers, waiting_bytes) = (HeaderMap::new(), Cell::new(0));
-    let mut replay_before = |waiting: &mut Reorder<WaitingRequest>, end| {
-        while let Some((time, request)) = waiting.pop_before(end) {
-            rebuilder.with_passage(&request, &mut headers, |passage| replaying.replay(passage, time));
-            waiting_bytes.update(|bytes| bytes - request.bytes());
-            requests += 1;
-        }
-    };
+    let mut parser = Parser::new(identity, all_rules().flat_map(Rule::fields).chain(account_keys));
+    let (mut lines, mut skipped, mut run) = (Merge::new(logs), Skipped::default(), Run::new(scenario, old_rules));
 
     while let Some((log, line)) = lines.next_line()? {
         let number = line.number;
         let read = parser.parse(&line).and_then(|request| {
-            let kept = rebuilder.keep(&request, &parser.headers)?;
-            coverage[log].note(&request, &parser.headers, kept.account());
+            let kept = run.new.rebuilder.keep(&request, &parser.headers)?;
+            coverage[log].note(&request, &parser.headers, &kept);
             Ok((request.time, kept))
         });
         match read {
             Ok((time, request)) => {
                 lines.reached(time);
-                waiting_bytes.update(|bytes| bytes + request.bytes());
-                waiting.push((time, log, number), request);
+                run.waiting_bytes += request.bytes();
+                run.waiting.push((time, log, number), request);
             }
             Err(reason) => skipped.note(log, number, reason),
         }
-        replay_before(&mut waiting, lines.settled());
+        run.replay_before(lines.settled());
         if number.is_multiple_of(CHECK_MEMORY_EVERY) {
-            check_memory(replaying.bytes() + waiting_bytes.get(), max_memory)?;
+            check_memory(run.bytes(), max_memory)?;
         }
     }
-    replay_before(&mut waiting, u64::MAX);
-    let (totals, figures) = replaying.conclude();
+    run.replay_before(Millis::MAX);
 
-    let shortfalls = rules.rules().iter().flat_map(|rule| coverage::warnings(&coverage, rule, identity));
-    Ok(Replay { requests, skipped, totals, rules: figures, warnings: shortfalls.chain(waiting.warning()).collect() })
+    let shortfalls = all_rules().flat_map(|rule| coverage::warnings(&coverage, rule, identity));
+    let warnings = IndexSet::<_>::from_iter(shortfalls.chain(run.waiting.warning())).into_iter().collect();
+    let ((totals, rules), comparison) = (run.new.replaying.conclude(), run.old.map(|(_, it)| it.conclude()));
+    Ok(Replay { requests: run.requests, skipped, totals, rules, comparison, warnings })
+}
+
+struct Run<'a> {
+    new: Judge<'a>,
+    old: Option<(Judge<'a>, Differences)>,
+    waiting: Reorder<WaitingRequest>,
+    waiting_bytes: usize,
+    requests: u64,
+    /// Room to work in.
+    headers: HeaderMap,
+}
+
+/// One set of rules, with counters of its own.
+struct Judge<'a> {
+    rebuilder: Rebuilder<'a>,
+    replaying: Replaying,
+}
+
+impl<'a> Run<'a> {
+    fn new(scenario: Scenario<'a>, old_rules: Option<&'a RuleSet>) -> Self {
+        let judge = |rules| Judge {
+            rebuilder: Rebuilder::new(Scenario { rules, ..scenario }),
+            replaying: Replaying::new(rules),
+        };
+        Self {
+            new: judge(scenario.rules),
+            old: old_rules.map(|rules| (judge(rules), Differences::default())),
+            waiting: Reorder::default(),
+            waiting_bytes: 0,
+            requests: 0,
+            headers: HeaderMap::new(),
+        }
+    }
+
+    fn replay_before(&mut self, end: Millis) {
+        let is_compared = self.old.is_some();
+        while let Some((time, request)) = self.waiting.pop_before(end) {
+            let mut judge = |Judge { rebuilder, replaying }: &Judge| {
+                rebuilder.with_passage(&request, &mut self.headers, |passage| {
+                    replaying.replay(passage, time);
+                    is_compared.then(|| Refused::of(passage))?
+                })?
+            };
+            let new = judge(&self.new);
+            if let Some((old, differences)) = &mut self.old {
+                differences.note(judge(old), new);
+            }
+            (self.waiting_bytes, self.requests) = (self.waiting_bytes - request.bytes(), self.requests + 1);
+        }
+    }
+
+    /// An estimate of the memory in use.
+    fn bytes(&self) -> usize {
+        let of_old = self.old.as_ref().map_or(0, |(old, differences)| old.replaying.bytes() + differences.bytes);
+        self.new.replaying.bytes() + of_old + self.waiting_bytes
+    }
 }

@@ -8,8 +8,8 @@ use smallvec::SmallVec;
 use tokio::time::Instant;
 
 use super::figures::{RuleFigures, RuleTally};
-use super::rebuild::is_fingerprint;
 use crate::counters::limiter::{OfflineLimiter, Verdict};
+use crate::offline::logged_fields::is_fingerprint;
 use crate::pipeline::{Environment, KnownBody, Passage, Receipt, inquire};
 use crate::policy::algorithm::Millis;
 use crate::policy::request::{Facts, Field, fingerprint};
@@ -103,11 +103,10 @@ impl Environment for Replaying {
     }
 }
 
-/// A secret user was redacted when it was logged. Redacted once more, it could not be found in the log.
-fn shown_key(rules: &RuleSet, charge: &Charge, facts: &Facts) -> String {
-    let key = rules.shown_key(charge, facts).unwrap_or_default();
-    match facts.user().filter(|user| is_fingerprint(user)) {
-        Some(user) => key.replace(&fingerprint(&user), &String::from_utf8_lossy(&user)),
-        None => key,
-    }
+/// A secret was redacted when it was logged. Redacted once more, it could not be found in the log.
+pub fn shown_key(rules: &RuleSet, charge: &Charge, facts: &Facts) -> String {
+    let (key, user) = (rules.shown_key(charge, facts).unwrap_or_default(), facts.user());
+    let logged = facts.logged().iter().flat_map(|(_, values)| values).map(|value| value.as_bytes());
+    let redacted = logged.chain(user.as_deref()).filter(|value| is_fingerprint(value));
+    redacted.fold(key, |key, value| key.replace(&fingerprint(value), &String::from_utf8_lossy(value)))
 }

@@ -3,10 +3,10 @@
 //! A reload first prepares a snapshot, which only reads, and then commits it. So one that fails changes nothing.
 
 use std::collections::BTreeSet;
-use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
+use std::{io, mem};
 
 use notify::{EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 use parking_lot::Mutex;
@@ -24,13 +24,16 @@ use super::snapshot::SnapshotError;
 use super::stranded::{check_edit, stranded_credits};
 use crate::accounts::{Directory, FileError};
 use crate::books::Books;
-use crate::config::{self, Inputs, Loaded, Settings, Sources};
+use crate::config::{self, Diagnostics, Inputs, Loaded, Settings, Sources};
 use crate::pipeline::{Gateway, KeySets, Snapshot};
 use crate::policy::rules::RuleSet;
 use crate::upstream::Upstream;
 
 /// A file system that hangs must not stop reloads without a word.
 const DISK_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Runs the tests of the rule files. It is handed in, since it is built on the pipeline.
+type TestRunner = fn(&Loaded) -> Result<(), Diagnostics>;
 
 pub struct Reloader {
     gateway: Arc<Gateway>,
@@ -39,6 +42,7 @@ pub struct Reloader {
     inputs: Arc<Inputs>,
     /// Set if the last load failed for the accounts file: how often that had been read.
     awaits_accounts: Option<u64>,
+    run_tests: TestRunner,
     key_sets: KeySets,
     catalogue: CatalogueUpkeep,
     restart_needed: IntGauge,
@@ -46,7 +50,7 @@ pub struct Reloader {
 
 impl Reloader {
     /// Also starts the upkeep of the first snapshot, which was made from `inputs`.
-    pub async fn start(gateway: Arc<Gateway>, sources: Sources, inputs: Inputs) -> Self {
+    pub async fn start(gateway: Arc<Gateway>, sources: Sources, inputs: Inputs, run_tests: TestRunner) -> Self {
         let first = gateway.live.snapshot();
         let help = "1 while the configuration on disk has a change that only a restart applies.";
         let restart_needed = gateway.metrics.add(IntGauge::new("penstock_restart_needed", help));
@@ -58,6 +62,7 @@ impl Reloader {
             inputs: inputs.into(),
             awaits_accounts: None,
             restart_needed,
+            run_tests,
             key_sets,
         };
         reloader.look_after(&first).await;
@@ -109,18 +114,14 @@ impl Reloader {
             (self.sources.clone(), self.gateway.live.snapshot(), self.gateway.books.clone());
         let readings = self.account_readings();
         self.awaits_accounts = None;
-        let (inputs, snapshot) = on_disk(move || match config::load(&sources) {
-            Ok(Loaded { settings, rules, inputs, warnings }) => {
-                warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-                (inputs, successor(&running, settings, rules, &books))
-            }
-            Err(diagnostics) => {
-                let error = diagnostics.to_string();
-                (diagnostics.inputs, Err(error.into()))
-            }
-        })
-        .await?;
-        self.inputs = inputs.into();
+        let mut loaded = on_disk(move || config::load(&sources)).await?;
+        self.inputs = mem::take(loaded.as_mut().map_or_else(|it| &mut it.inputs, |it| &mut it.inputs)).into();
+        let (loaded, run_tests) = (loaded.map_err(|diagnostics| diagnostics.to_string())?, self.run_tests);
+        loaded.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        // Their work has a bound of its own.
+        let tested = spawn_blocking(move || run_tests(&loaded).map(|()| loaded).map_err(|it| it.to_string())).await;
+        let Loaded { settings, rules, .. } = tested.map_err(|error| error.to_string())??;
+        let snapshot = on_disk(move || successor(&running, settings, rules, &books)).await?;
         self.awaits_accounts = snapshot.as_ref().is_err_and(|error| error.is::<FileError>()).then_some(readings);
         let snapshot = snapshot.map_err(|error| error.to_string())?;
         check_edit(&self.gateway.live.snapshot(), &snapshot, &self.gateway.store.granted_rules())?;
@@ -240,7 +241,7 @@ fn keep_running_values(new: &mut Settings, running: &Settings) -> Vec<&'static s
             }
         },
         // Without upstreams, no proxy listener was opened.
-        (running.upstreams.is_empty() && !std::mem::take(&mut new.upstreams).is_empty()).then_some("upstreams"),
+        (running.upstreams.is_empty() && !mem::take(&mut new.upstreams).is_empty()).then_some("upstreams"),
     ];
     changed.into_iter().flatten().collect()
 }

@@ -3,16 +3,18 @@
 use std::borrow::Cow;
 use std::time::SystemTime;
 
+use serde_json::Value;
+
 use crate::pipeline::descriptors::CALLERS_LIMIT;
 use crate::pipeline::receipt::Receipt;
 use crate::policy::Refusal;
-use crate::policy::request::Field;
+use crate::policy::request::{Facts, Field};
 use crate::telemetry::{AccessLog, Exporter, LogEntry, RuleDecision, RuleHit, Traced};
 
 /// What nginx logs for a client that left before any answer.
 const CLIENT_LEFT: u16 = 499;
 
-pub fn log(receipt: &Receipt, access_log: Option<&AccessLog>, spans: &Exporter) {
+pub fn log(receipt: &Receipt, access_log: Option<&AccessLog>, fields: &[Field], spans: &Exporter) {
     if access_log.is_none() && receipt.span.is_none() {
         return;
     }
@@ -57,6 +59,7 @@ pub fn log(receipt: &Receipt, access_log: Option<&AccessLog>, spans: &Exporter) 
         server: receipt.forwarded.and_then(|(.., forwarded)| forwarded.server.as_deref()),
         queued: receipt.queued,
         duration,
+        fields: fields.iter().map(|field| (field.to_string(), logged_value(field, facts))).collect(),
     };
     if let Some(log) = access_log {
         log.write(&entry);
@@ -70,5 +73,18 @@ pub fn log(receipt: &Receipt, access_log: Option<&AccessLog>, spans: &Exporter) 
             status: receipt.status,
             broke_off: receipt.forwarded.is_some_and(|(.., forwarded)| forwarded.broke_off),
         });
+    }
+}
+
+/// A lone value is logged as it is counted, so that a replay finds the same client.
+fn logged_value(field: &Field, facts: &Facts) -> Value {
+    let show = |value: &[u8]| Value::from(facts.identity().redaction.show(field, value));
+    match &facts.values(field)[..] {
+        [] => Value::Null,
+        [value] if matches!(field, Field::Body(_)) => {
+            show(facts.key_value(field).ok().flatten().as_ref().unwrap_or(value))
+        }
+        [value] => show(value),
+        values => values.iter().map(|value| show(value)).collect(),
     }
 }

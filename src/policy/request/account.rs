@@ -42,15 +42,18 @@ impl Account {
         Self::new(names.into(), &cells)
     }
 
+    pub fn under(self, parent: Option<Self>) -> Self {
+        Self { parent: parent.map(Arc::new), ..self }
+    }
+
     /// Looks up its parent, and that one's. A circle ends with the last level.
     pub fn with_ancestors(self, find: impl Fn(&str) -> Option<Self>) -> Self {
         self.with_levels(Self::MOST_LEVELS, &find)
     }
 
-    fn with_levels(mut self, levels: usize, find: &impl Fn(&str) -> Option<Self>) -> Self {
+    fn with_levels(self, levels: usize, find: &impl Fn(&str) -> Option<Self>) -> Self {
         let parent = self.own_column(Self::PARENT).filter(|_| levels > 1).and_then(find);
-        self.parent = parent.map(|parent| parent.with_levels(levels - 1, find).into());
-        self
+        self.under(parent.map(|parent| parent.with_levels(levels - 1, find)))
     }
 
     /// `None` for an empty cell too. `parent.NAME` is the parent's column `NAME`.

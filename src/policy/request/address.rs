@@ -15,9 +15,13 @@ pub struct AddressSet {
 impl AddressSet {
     pub fn contains(&self, address: IpAddr) -> bool {
         match address.to_canonical() {
-            IpAddr::V4(address) => covers(&self.v4, address.into()),
-            IpAddr::V6(address) => covers(&self.v6, address.into()),
+            IpAddr::V4(address) => holds(&self.v4, (address.into(), address.into())),
+            IpAddr::V6(address) => holds(&self.v6, (address.into(), address.into())),
         }
+    }
+
+    pub fn covers(&self, other: &Self) -> bool {
+        other.v4.iter().all(|&range| holds(&self.v4, range)) && other.v6.iter().all(|&range| holds(&self.v6, range))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -53,8 +57,8 @@ fn merged<T: Ord + Copy>(mut ranges: Vec<(T, T)>) -> Vec<(T, T)> {
     ranges
 }
 
-fn covers<T: Ord + Copy>(ranges: &[(T, T)], address: T) -> bool {
-    ranges.get(ranges.partition_point(|&(_, last)| last < address)).is_some_and(|&(first, _)| first <= address)
+fn holds<T: Ord + Copy>(ranges: &[(T, T)], (from, to): (T, T)) -> bool {
+    ranges.get(ranges.partition_point(|&(_, last)| last < to)).is_some_and(|&(first, _)| first <= from)
 }
 
 /// An address as a key: `192.0.2.1` or `2001:db8::/64`. The text is part of the stored format.

@@ -22,6 +22,9 @@ use super::{
 
 type Token = Result<Arc<Claims>, Rejection>;
 
+/// A field that a log has in place of where it came from, with its values.
+pub type LoggedField<'a> = (&'a Field, Vec<&'a str>);
+
 pub struct Facts<'a> {
     /// `Ok(None)` where accounts are not set up, or the request needs none.
     pub account: Result<Option<Account>, AccountFault>,
@@ -36,6 +39,7 @@ pub struct Facts<'a> {
     identity: &'a Identity,
     ip: IpAddr,
     stated_user: Option<&'a str>,
+    logged: &'a [LoggedField<'a>],
     ip_key: OnceCell<AddressKey>,
     host: OnceCell<Cow<'a, str>>,
     paths: OnceCell<Readings<'a>>,
@@ -71,6 +75,7 @@ impl<'a> Facts<'a> {
             identity,
             ip: client.to_canonical(),
             stated_user: None,
+            logged: &[],
             ip_key: OnceCell::new(),
             host: OnceCell::new(),
             paths: OnceCell::new(),
@@ -94,9 +99,22 @@ impl<'a> Facts<'a> {
         Self { descriptor: Some(descriptor), ..Self::headless(client, identity) }
     }
 
-    /// For a request from a log, which names the user but not the header or token that it came from.
+    /// For a request from a log or a test, which names the user but not the header or token that it came from.
     pub fn with_user(self, user: Option<&'a str>) -> Self {
         Self { stated_user: user, ..self }
+    }
+
+    pub fn with_logged(self, logged: &'a [LoggedField<'a>]) -> Self {
+        Self { logged, ..self }
+    }
+
+    /// These stand for the request's token, which is then not looked at.
+    pub fn with_claims(self, claims: Option<Arc<Claims>>) -> Self {
+        Self { token: Ok(claims.map(Ok)).into(), ..self }
+    }
+
+    pub fn logged(&self) -> &'a [LoggedField<'a>] {
+        self.logged
     }
 
     pub fn identity(&self) -> &'a Identity {
@@ -204,6 +222,7 @@ impl<'a> Facts<'a> {
     pub fn values(&self, field: &Field) -> Values<'_> {
         match field {
             _ if self.stated_user.is_some() && self.identity.names_user(field) => texts(self.stated_user),
+            _ if let Some(values) = self.logged_values(field) => texts(values.iter().copied()),
             Field::Ip => smallvec![self.ip_key().as_bytes().into()],
             Field::Host if self.host().is_empty() => Values::new(),
             Field::Host => smallvec![self.host().as_bytes().into()],
@@ -236,12 +255,20 @@ impl<'a> Facts<'a> {
                 return self.identity.user.as_ref().map_or(Ok(None), |source| self.key_value(source));
             }
             _ if self.stated_user.is_some() && self.identity.names_user(field) => sole(self.values(field))?,
+            Field::Claim(_) if let Some(list @ [_, _, ..]) = self.logged_values(field) => {
+                serde_json::to_vec(list).ok().map(Cow::Owned)
+            }
+            Field::Claim(_) | Field::Body(_) if self.logged_values(field).is_some() => sole(self.values(field))?,
             Field::Claim(name) => self.claims()?.and_then(|claims| claims.key_value(name)),
             Field::Body(name) => self.body.as_ref().map_or(Ok(None), |body| body.key_value(name))?,
             Field::Cookie(_) | Field::CertSan => self.values(field).into_iter().next(),
             _ => sole(self.values(field))?,
         };
         Ok(value.filter(|value| !value.is_empty()))
+    }
+
+    fn logged_values(&self, field: &Field) -> Option<&'a [&'a str]> {
+        self.logged.iter().find(|(logged, _)| *logged == field).map(|(_, values)| &values[..])
     }
 
     fn paths(&self) -> &Readings<'a> {

@@ -90,6 +90,13 @@ impl Condition {
         self.alternatives.iter().all(|ours| other.alternatives.iter().all(|theirs| clash(ours, theirs)))
     }
 
+    /// Whether every request that it holds for surely fits one of the `others`.
+    pub fn implies_any(&self, others: &[&Self]) -> bool {
+        let implies = |ours: &[Test], theirs: &[Test]| theirs.iter().all(|wide| ours.iter().any(|it| wide.covers(it)));
+        let theirs = || others.iter().flat_map(|other| &other.alternatives);
+        self.alternatives.iter().all(|ours| theirs().any(|theirs| implies(ours, theirs)))
+    }
+
     /// Whether each alternative has a test of this field.
     pub fn always_tests(&self, field: &Field) -> bool {
         self.alternatives.iter().all(|tests| tests.iter().any(|test| test.field == *field))
@@ -116,6 +123,24 @@ impl Test {
             (Field::Claim(_) | Field::User | Field::CertSan, _) => None,
             (field, Patterns::Texts(texts)) => Some((field, texts.exact_values()?)),
             _ => None,
+        }
+    }
+
+    fn covers(&self, other: &Self) -> bool {
+        match (&self.patterns, &other.patterns) {
+            (Patterns::Addresses(ours), Patterns::Addresses(theirs)) => ours.covers(theirs),
+            (Patterns::Paths(ours), Patterns::Paths(theirs)) => ours.covers(theirs),
+            (Patterns::Texts(ours), Patterns::Texts(theirs)) => self.field == other.field && ours.covers(theirs),
+            _ => false,
+        }
+    }
+
+    /// How many of its patterns are tried one by one, at most.
+    pub fn wildcards(&self) -> usize {
+        match &self.patterns {
+            Patterns::Addresses(_) => 0,
+            Patterns::Paths(_) => self.shown.iter().filter(|it| it.trim_end_matches("/*").contains('*')).count(),
+            Patterns::Texts(texts) => texts.globs().len(),
         }
     }
 

@@ -30,4 +30,4 @@ pub use overlap::Overlaps;
 pub use paths::{PathPattern, PathSet};
 pub use rule::{Effect, Limiting, Override, OwnLimit, Rule};
 pub use shown_key::{KeyPart, ShownKey, cut_text};
-pub use text::{TextSet, digest, is_digest};
+pub use text::{TextSet, digest, fingerprint_of_pattern, is_digest};

@@ -1,8 +1,11 @@
 //! Path patterns, and a trie that finds all that fit a path in one walk.
 
+use std::{iter, mem};
+
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
+use super::text::{Glob, WILD};
 use crate::policy::request::path;
 
 /// Bounds the depth of the trie, and so of the walk's recursion.
@@ -10,15 +13,15 @@ const MAX_SEGMENTS: usize = 128;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PathPattern {
-    segments: Vec<Segment>,
-    /// It ends in `/*`.
-    covers_below: bool,
+    /// The segments before, between and after each `**`. A final `/*` counts as one.
+    runs: Vec<Vec<Segment>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Segment {
-    /// Decoded, in lower case.
+    /// Decoded, in lower case. So are the parts of a glob.
     Literal(String),
+    Glob(Glob),
     Param(Box<str>),
 }
 
@@ -28,8 +31,8 @@ pub enum InvalidPathPattern {
     Relative,
     #[error("paths are matched without their query; test it with query.NAME")]
     Query,
-    #[error("* stands alone at the end, as in /api/*; for one segment write {{name}}, and for a star itself %2A")]
-    Star,
+    #[error("** is a whole segment, as in \"/**/*.php\"; within a segment write *, and for a star itself %2A")]
+    Stars,
     #[error("a parameter is a whole segment, as in /users/{{id}}/keys")]
     Param,
     #[error("a parameter is written {{{0}}}; a segment that really starts with a colon, %3A{0}")]
@@ -59,21 +62,71 @@ impl PathPattern {
         if written.len() > MAX_SEGMENTS {
             return Err(InvalidPathPattern::TooLong);
         }
-        let mut segments = Vec::with_capacity(written.len());
-        for text in written {
-            match Segment::parse(text)? {
-                Segment::Param(name) if segments.contains(&Segment::Param(name.clone())) => {
-                    return Err(InvalidPathPattern::RepeatedParam(name.into()));
-                }
-                segment => segments.push(segment),
+        let (mut runs, mut run) = (Vec::<Vec<_>>::new(), Vec::new());
+        for text in written.into_iter().chain(covers_below.then_some("**")) {
+            if text == "**" {
+                runs.push(mem::take(&mut run));
+                continue;
             }
+            let segment = Segment::parse(text)?;
+            if let Segment::Param(name) = &segment
+                && runs.iter().flatten().chain(&run).any(|earlier| *earlier == segment)
+            {
+                return Err(InvalidPathPattern::RepeatedParam(name.to_string()));
+            }
+            run.push(segment);
         }
-        Ok(Self { segments, covers_below })
+        runs.push(run);
+        Ok(Self { runs })
     }
 
-    fn position_of(&self, param: &str) -> Option<usize> {
-        self.segments.iter().position(|segment| matches!(segment, Segment::Param(name) if **name == *param))
+    /// Where in `path` each run begins, if all fit. Taking each at its first place leaves the most room for the rest.
+    fn places<'p>(&self, path: &'p str) -> Option<SmallVec<[&'p str; 2]>> {
+        let (mut places, mut rest) = (SmallVec::new(), path.trim_end_matches('/'));
+        for (index, run) in self.runs.iter().enumerate() {
+            let (is_first, is_last) = (index == 0, index + 1 == self.runs.len());
+            let mut starts = iter::successors(Some(rest), |rest| Some(first_segment(rest).filter(|_| !is_first)?.1));
+            let (place, after) = starts.find_map(|place| {
+                let after = run.iter().try_fold(place, |rest, segment| {
+                    first_segment(rest).filter(|(text, _)| segment.fits(text)).map(|(_, rest)| rest)
+                });
+                Some((place, after.filter(|after| after.is_empty() || !is_last)?))
+            })?;
+            places.push(place);
+            rest = after;
+        }
+        Some(places)
     }
+
+    /// The index of the run that has `{param}`, and its index in that.
+    fn position_of(&self, param: &str) -> Option<(usize, usize)> {
+        let is_it = |segment: &Segment| matches!(segment, Segment::Param(name) if **name == *param);
+        self.runs.iter().enumerate().find_map(|(index, run)| Some((index, run.iter().position(is_it)?)))
+    }
+
+    /// Whether it fits every path that `other` does. Only a wildcard fits the samples' stand-ins for wildcards.
+    fn covers(&self, other: &Self) -> bool {
+        let sample = |segment: &Segment| match segment {
+            Segment::Literal(text) => format!("/{text}"),
+            Segment::Glob(glob) => format!("/{}", String::from_utf8_lossy(&glob.sample())),
+            Segment::Param(_) => format!("/{WILD}"),
+        };
+        let runs: Vec<String> = other.runs.iter().map(|run| run.iter().map(sample).collect()).collect();
+        [0, MAX_SEGMENTS + 1].iter().all(|&gap| self.places(&runs.join(&format!("/{WILD}").repeat(gap))).is_some())
+    }
+}
+
+/// The first segment of a reading, and the rest from its slash on.
+fn first_segment(path: &str) -> Option<(&str, &str)> {
+    let rest = path.strip_prefix('/').filter(|rest| !rest.is_empty())?;
+    Some(rest.split_at(rest.bytes().position(|byte| byte == b'/').unwrap_or(rest.len())))
+}
+
+fn in_lower_case<T>(segment: &str, read: impl FnOnce(&[u8]) -> T) -> T {
+    if !segment.bytes().any(|byte| byte.is_ascii_uppercase()) {
+        return read(segment.as_bytes());
+    }
+    read(&segment.bytes().map(|byte| byte.to_ascii_lowercase()).collect::<SmallVec<[u8; 64]>>())
 }
 
 impl Segment {
@@ -85,15 +138,26 @@ impl Segment {
             Ok(Self::Param(name.into()))
         } else if let Some(name) = text.strip_prefix(':').filter(is_name) {
             Err(InvalidPathPattern::Colon(name.to_owned()))
-        } else if text.contains('*') {
-            Err(InvalidPathPattern::Star)
+        } else if text.contains("**") {
+            Err(InvalidPathPattern::Stars)
         } else if text.contains(['{', '}']) {
             Err(InvalidPathPattern::Param)
         } else {
-            let mut literal = String::with_capacity(text.len());
-            path::decode_into(&mut literal, text);
-            literal.make_ascii_lowercase();
-            Ok(Self::Literal(literal))
+            let decoded = |part| {
+                let mut literal = String::new();
+                path::decode_into(&mut literal, part);
+                literal.to_ascii_lowercase()
+            };
+            let glob = Glob::between(text.split('*').map(|part| decoded(part).into_bytes().into()));
+            Ok(glob.map_or_else(|| Self::Literal(decoded(text)), Self::Glob))
+        }
+    }
+
+    fn fits(&self, segment: &str) -> bool {
+        match self {
+            Self::Literal(text) => text.eq_ignore_ascii_case(segment),
+            Self::Glob(glob) => in_lower_case(segment, |segment| glob.fits(segment)),
+            Self::Param(_) => true,
         }
     }
 }
@@ -105,38 +169,36 @@ pub(super) struct PathTrie {
     param: Option<Box<PathTrie>>,
     ending_here: Vec<usize>,
     covering_below: Vec<usize>,
+    /// The rest of each other pattern whose first wildcard is here. These are tried one by one.
+    tails: Vec<(PathPattern, usize)>,
 }
 
 impl PathTrie {
     pub fn insert(&mut self, pattern: &PathPattern, number: usize) {
-        let node = pattern.segments.iter().fold(self, |node, segment| match segment {
-            Segment::Literal(text) => node.literals.entry(text.as_bytes().into()).or_default(),
-            Segment::Param(_) => node.param.get_or_insert_default(),
-        });
-        if pattern.covers_below { &mut node.covering_below } else { &mut node.ending_here }.push(number);
+        let (mut tail, mut node) = (pattern.clone(), self);
+        let plain = tail.runs[0].iter().take_while(|segment| !matches!(segment, Segment::Glob(_))).count();
+        for segment in tail.runs[0].drain(..plain) {
+            node = match segment {
+                Segment::Literal(text) => node.literals.entry(text.into_bytes().into()).or_default(),
+                _ => node.param.get_or_insert_default(),
+            };
+        }
+        match tail.runs.len() {
+            _ if tail.runs.iter().any(|run| !run.is_empty()) => node.tails.push((tail, number)),
+            1 => node.ending_here.push(number),
+            _ => node.covering_below.push(number),
+        }
     }
 
     /// Reports the numbers of the patterns that fit `path`, which is one of a request's readings.
     pub fn find(&self, path: &str, found: &mut impl FnMut(&[usize])) {
         found(&self.covering_below);
-        let Some(rest) = path.strip_prefix('/').filter(|rest| !rest.is_empty()) else {
-            return found(&self.ending_here);
-        };
-        if self.literals.is_empty() && self.param.is_none() {
-            return;
-        }
-        let (segment, rest) = rest.split_at(rest.bytes().position(|byte| byte == b'/').unwrap_or(rest.len()));
-        for next in [self.literal(segment.as_bytes()), self.param.as_deref()].into_iter().flatten() {
+        self.tails.iter().filter(|(tail, _)| tail.places(path).is_some()).for_each(|&(_, number)| found(&[number]));
+        let Some((segment, rest)) = first_segment(path) else { return found(&self.ending_here) };
+        let literal = (!self.literals.is_empty()).then(|| in_lower_case(segment, |it| self.literals.get(it)));
+        for next in [literal.flatten(), self.param.as_deref()].into_iter().flatten() {
             next.find(rest, found);
         }
-    }
-
-    fn literal(&self, segment: &[u8]) -> Option<&Self> {
-        if !segment.iter().any(u8::is_ascii_uppercase) {
-            return self.literals.get(segment);
-        }
-        let lower: SmallVec<[u8; 64]> = segment.iter().map(u8::to_ascii_lowercase).collect();
-        self.literals.get(lower.as_slice())
     }
 }
 
@@ -164,7 +226,13 @@ impl PathSet {
 
     /// The segment of `path` that stands where the first fitting pattern has `{param}`.
     pub(super) fn capture<'p>(&self, path: &'p str, param: &str) -> Option<&'p str> {
-        path.split('/').nth(self.first_fit(path)?.position_of(param)? + 1)
+        let pattern = self.first_fit(path)?;
+        let (run, index) = pattern.position_of(param)?;
+        if run == 0 { path } else { pattern.places(path)?[run] }.split('/').nth(index + 1)
+    }
+
+    pub(super) fn covers(&self, other: &Self) -> bool {
+        other.patterns.iter().all(|theirs| self.patterns.iter().any(|ours| ours.covers(theirs)))
     }
 
     pub(super) fn always_captures(&self, param: &str) -> bool {

@@ -59,6 +59,8 @@ pub enum OwnLimit {
 }
 
 impl Rule {
+    pub const FLAG: &str = "--limit";
+
     /// A rule for every request, with nothing optional set.
     pub fn new(name: &str, file: Arc<str>, effect: Effect) -> Self {
         Self {
@@ -87,6 +89,15 @@ impl Rule {
 
     pub fn limiting(&self) -> Option<&Limiting> {
         if let Effect::Limit(limiting) = &self.effect { Some(limiting) } else { None }
+    }
+
+    pub fn is_from_flag(&self) -> bool {
+        &*self.file == Self::FLAG
+    }
+
+    /// `FILE:LINE`, or `--limit`.
+    pub fn location(&self) -> String {
+        self.line.map_or_else(|| self.file.to_string(), |line| format!("{}:{line}", self.file))
     }
 
     pub fn unit(&self) -> Unit {

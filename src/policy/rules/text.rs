@@ -9,6 +9,11 @@ use foldhash::HashSet;
 use memchr::memmem;
 use sha2::{Digest, Sha256};
 
+use crate::policy::request::fingerprint;
+
+/// Stands for a wildcard in a sample of what a pattern fits. Patterns do not hold it, so only a wildcard fits it.
+pub(super) const WILD: &str = "\0";
+
 #[derive(Clone, Debug, Default)]
 pub struct TextSet {
     exact: HashSet<Box<[u8]>>,
@@ -18,7 +23,7 @@ pub struct TextSet {
 }
 
 /// The text before the first star, between stars, and after the last.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Glob {
     prefix: Box<[u8]>,
     middle: Vec<Box<[u8]>>,
@@ -38,11 +43,14 @@ impl TextSet {
                 _ => part.push(byte),
             }
         }
-        let mut starred = starred.into_iter();
-        match starred.next() {
-            Some(prefix) => self.globs.push(Glob { prefix, middle: starred.collect(), suffix: part.into() }),
-            None => _ = self.exact.insert(part.into()),
+        match starred.is_empty() {
+            true => _ = self.exact.insert(part.into()),
+            false => self.globs.extend(Glob::between(starred.into_iter().chain([part.into()]))),
         }
+    }
+
+    pub(super) fn covers(&self, other: &Self) -> bool {
+        other.literals().all(|value| self.contains(value)) && other.globs.iter().all(|it| self.contains(&it.sample()))
     }
 
     pub fn contains(&self, value: &[u8]) -> bool {
@@ -80,6 +88,12 @@ pub fn digest(value: &[u8]) -> String {
     })
 }
 
+/// The fingerprint of the value that an exact pattern fits. That is how its digest starts.
+pub fn fingerprint_of_pattern(pattern: &str) -> String {
+    let of_text = fingerprint(pattern.as_bytes());
+    if is_digest(pattern.as_bytes()) { pattern[..of_text.len()].to_owned() } else { of_text }
+}
+
 pub fn is_digest(pattern: &[u8]) -> bool {
     pattern
         .strip_prefix(b"sha256:")
@@ -87,11 +101,21 @@ pub fn is_digest(pattern: &[u8]) -> bool {
 }
 
 impl Glob {
+    /// It has a star between each two of the parts. `None` if that makes none.
+    pub fn between(mut parts: impl DoubleEndedIterator<Item = Box<[u8]>>) -> Option<Self> {
+        Some(Self { prefix: parts.next()?, suffix: parts.next_back()?, middle: parts.collect() })
+    }
+
+    pub fn sample(&self) -> Vec<u8> {
+        Vec::from_iter(self.parts()).join(WILD.as_bytes())
+    }
+
     pub fn parts(&self) -> impl Iterator<Item = &[u8]> {
         [&self.prefix].into_iter().chain(&self.middle).chain([&self.suffix]).map(AsRef::as_ref)
     }
+
     /// Taking each part at its first place leaves the most room for the rest, so nothing is tried twice.
-    fn fits(&self, value: &[u8]) -> bool {
+    pub fn fits(&self, value: &[u8]) -> bool {
         let inner = value.strip_prefix(&*self.prefix).and_then(|rest| rest.strip_suffix(&*self.suffix));
         inner.is_some_and(|inner| {
             self.middle

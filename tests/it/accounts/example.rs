@@ -38,7 +38,7 @@ fn the_manual_shows_the_example_as_it_is() {
 async fn the_example_passes_check_where_it_lies() {
     let config = concat!(env!("CARGO_MANIFEST_DIR"), "/config/examples/selling/penstock.yaml");
     let output = Folder::new().penstock(["check", "--config", config]).await;
-    assert_eq!((output.success(), &*output.stderr), ("ok: 3 rules, 1 upstream\n", ""));
+    assert_eq!((output.success(), &*output.stderr), ("ok: 3 rules, 3 tests, 1 upstream\n", ""));
 }
 
 async fn a_customer_runs_out_of_quota_and_is_given_credits(store: Store) {

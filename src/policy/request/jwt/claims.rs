@@ -29,6 +29,11 @@ impl Claims {
         Some(Self { all, lifetime })
     }
 
+    /// Claims that no token has had to vouch for.
+    pub fn given(all: Map<String, Value>) -> Self {
+        Self { all, lifetime: f64::NEG_INFINITY..f64::INFINITY }
+    }
+
     pub(super) fn hold_at(&self, seconds: f64) -> Result<(), Rejection> {
         let rejection = if seconds < self.lifetime.start { Rejection::Early } else { Rejection::Expired };
         self.lifetime.contains(&seconds).then_some(()).ok_or(rejection)
@@ -41,6 +46,10 @@ impl Claims {
             Some(Value::Array(list)) => list.iter().any(accepted),
             single => single.is_some_and(accepted),
         }
+    }
+
+    pub fn subject(&self) -> Option<&str> {
+        self.all.get("sub")?.as_str()
     }
 
     /// The claim's value, or each of them if it is a list. A scope gives its whole text, and each of its words.
