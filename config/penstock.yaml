@@ -1,5 +1,5 @@
 # A configuration to start from: penstock serve --config config/penstock.yaml
-# Flags and PENSTOCK_* variables beat what is written here. docs/configuration.md lists every field.
+# Flags and PENSTOCK_* variables beat what is written here. docs/configuration.md leads to every field.
 
 listen: 0.0.0.0:8080
 # tls: {cert: chain.pem, key: key.pem}

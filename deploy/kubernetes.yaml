@@ -1,4 +1,4 @@
-# Two gateways in front of the Service `api`, counting in the Service `redis`. See docs/kubernetes.md.
+# Two gateways in front of the Service `api`, counting in the Service `redis`. See docs/deploying.md.
 apiVersion: v1
 kind: ConfigMap
 metadata:

@@ -38,7 +38,7 @@ rules:
     match: {method: GET, path: /healthz}
     action: exempt
 
-# A gateway refuses an edit that breaks one of these, and keeps the rules that it has.
+# A gateway refuses an edit that breaks one of these, and keeps the rules that it has. See docs/changing-rules.md.
 tests:
   - name: a visitor gets in
     steps:

@@ -1,6 +1,6 @@
 //! Counting without Redis, and catching up once it is back.
 //!
-//! [`plan`] says what happens to an update that Redis could not take; `docs/outages.md` gives the same table in words.
+//! [`plan`] says what happens to an update that Redis could not take; `docs/redis.md` says the same in words.
 //! [`RedisStore::fall_back`] does it, and notes in the [`OutageBacklog`] what Redis has missed, to be written back later.
 //! That is for short limits. What Redis has missed of lasting ones and of credits is a matter for `bookkeeping`.
 

@@ -95,11 +95,38 @@ fn every_link_leads_to_a_file_and_a_heading() {
 }
 
 #[tokio::test]
-async fn explain_prints_what_the_manual_shows() {
-    let manual = page("docs/rules.md");
-    let (command, shown) = examples(&manual, "console")[0].split_once('\n').unwrap();
+async fn test_and_explain_print_what_the_manual_shows() {
+    let manual = page("docs/changing-rules.md");
     let folder = Folder::with("rules/default.yaml", page("rules/default.yaml"));
-    assert_eq!(folder.penstock(command.split(' ').skip(2)).await.success(), shown);
+    folder.write("rules.yaml", examples(&manual, "yaml")[0].replace("60/minute", "6/minute"));
+    for example in examples(&manual, "console") {
+        let (command, shown) = example.split_once('\n').unwrap();
+        let output = folder.penstock(command.split(' ').skip(2)).await;
+        assert_eq!(output.stdout + &output.stderr, shown);
+    }
+}
+
+#[test]
+fn the_manual_stays_short() {
+    let manual = pages().filter(|name| name.starts_with(Path::new(ROOT).join("docs")));
+    let bytes: usize = manual.map(|name| page(name).len()).sum();
+    assert!(bytes <= 225_000, "{bytes} bytes");
+}
+
+#[tokio::test]
+async fn the_readmes_other_uses_work_as_pasted() {
+    let readme = page("README.md");
+    let folder = Folder::new();
+    let commands = examples(&readme, "sh").into_iter().flat_map(str::lines).filter(|it| it.starts_with("penstock "));
+    for line in commands.skip(1) {
+        // The gateway would reach for the addresses in these lines, so it is only checked that it would start.
+        let line = line.replace("serve ", "check --limit 9/s ").replace("--limit 100/minute", "");
+        let line = line.replace("config/", &format!("{ROOT}/config/"));
+        let keys =
+            ["OPENAI_API_KEY", "OPENAI_SECOND_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY"].map(|name| (name, "k"));
+        let output = run(penstock(line.split_whitespace().skip(1)).envs(keys).current_dir(folder.root())).await;
+        assert!(!output.success().is_empty() && !output.stderr.contains("warning"), "{line}: {}", output.stderr);
+    }
 }
 
 #[tokio::test]
@@ -138,7 +165,7 @@ fn the_manual_lists_every_metric() {
         let rests = text.split(&opening).skip(1).filter_map(|rest| rest.split(quote).next());
         rests.filter(|it| it.chars().all(|it| it.is_ascii_lowercase() || it == '_')).map(String::from).collect()
     };
-    assert_eq!(names(&sources(Path::new(ROOT).join("src")), '"'), names(&page("docs/metrics.md"), '`'));
+    assert_eq!(names(&sources(Path::new(ROOT).join("src")), '"'), names(&page("docs/monitoring.md"), '`'));
 }
 
 #[tokio::test]
@@ -146,7 +173,7 @@ async fn the_calls_to_the_demo_are_answered() {
     let flags = ["demo", "--listen", "127.0.0.1:0", "--admin", "127.0.0.1:0"];
     let demo = Gateway::spawn(&mut penstock(flags), Folder::new()).await;
     let admin = demo.admin.address.to_string();
-    for name in ["docs/admin.md", "docs/top-clients.md", "docs/metrics.md"] {
+    for name in ["docs/admin.md", "docs/monitoring.md"] {
         for line in examples(&page(name), "sh")[0].lines() {
             let call = line.replace("localhost:9280", &admin).replace("127.0.0.1:9280", &admin);
             assert!(call.contains(&admin), "{line}");
@@ -158,7 +185,7 @@ async fn the_calls_to_the_demo_are_answered() {
 
 #[tokio::test]
 async fn the_command_that_works_out_an_id_gives_the_gateways() {
-    let output = run(Command::new("sh").args(["-c", examples(&page("docs/identity.md"), "sh")[0]])).await;
+    let output = run(Command::new("sh").args(["-c", examples(&page("docs/stored-format.md"), "sh")[1]])).await;
     let gateway = Setup::new("rules: [{name: none, limit: 0/hour}]").behind_proxy().start().await;
     gateway.get("/").ip("192.0.2.1").await;
     assert_eq!(gateway.admin.get("/api/refusals").await.json()["refusals"][0]["id"], output.success().trim());

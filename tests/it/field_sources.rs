@@ -130,11 +130,9 @@ async fn a_user_from_descriptors_is_no_source_for_a_rule_on_requests() {
 }
 
 #[tokio::test]
-async fn the_readmes_rules_are_refused_until_they_have_what_it_says() {
+async fn the_readmes_rules_need_no_source() {
     let (_, rest) = include_str!("../../README.md").split_once("```yaml\n").unwrap();
-    let setup = bare(rest.split_once("```").unwrap().0);
-    assert_mentions(&refusal(&setup.folder()).await, &["rule monthly reads account", "rule tokens reads model"]);
-    setup.config(FIELDS[2].2).config(FIELDS[6].2).start().await;
+    assert_eq!(bare(rest.split_once("```").unwrap().0).start().await.get("/").await.status, 200);
 }
 
 #[tokio::test]

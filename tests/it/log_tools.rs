@@ -231,8 +231,8 @@ async fn replaying_the_gateways_own_log_gives_its_verdicts() {
 async fn the_manuals_commands_run() {
     let folder = Folder::with("access.log", at(&[0; 101]));
     let commands: Vec<_> =
-        include_str!("../../docs/tools.md").lines().filter(|it| it.starts_with("penstock ")).collect();
-    assert_eq!(commands.len(), 3);
+        include_str!("../../docs/changing-rules.md").lines().filter(|it| it.starts_with("penstock ")).collect();
+    assert_eq!(commands.len(), 2);
     for command in commands {
         assert!(folder.penstock(command.split(' ').skip(1)).await.success().contains("192.0.2."), "{command}");
     }

@@ -128,7 +128,12 @@ async fn every_example_succeeds_and_its_answer_fits_the_document() {
 #[tokio::test]
 async fn the_routes_and_methods_are_those_of_the_document() {
     let (gateway, document) = gateway_and_document().await;
-    let rows = include_str!("../../docs/admin.md").lines().filter_map(|row| row.split_once(" /")?.1.split_once("` |"));
+    let pages = [include_str!("../../docs/admin.md"), include_str!("../../docs/accounts.md")];
+    let rows = pages
+        .iter()
+        .flat_map(|page| page.lines())
+        .filter(|row| row.starts_with('|'))
+        .filter_map(|row| row.split_once(" /")?.1.split_once("` |"));
     let listed = rows.map(|(path, _)| format!("/{path}")).filter(|path| path != "/");
     let others = ["/api/openapi.json", "/api/status", "/v1/check", "/v1/settle"].map(String::from);
     let documented: BTreeSet<_> = entries(&document["paths"]).map(|(path, _)| path.clone()).collect();

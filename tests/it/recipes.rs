@@ -1,12 +1,19 @@
 //! Each recipe of `docs/recipes.md` does what the page says.
 
+use std::path::Path;
+use std::process::Command;
+
 use serde_json::json;
 
-use crate::harness::{Call, Gateway, Issuer, Setup};
+use crate::harness::{Call, Folder, Gateway, Issuer, Setup, assert_mentions, run};
+use crate::log_tools::at;
+use crate::rule_tests::assert_guarded;
+
+const PAGE: &str = include_str!("../../docs/recipes.md");
 
 /// The first YAML example under a heading.
 fn recipe(heading: &str) -> Setup {
-    let (_, section) = include_str!("../../docs/recipes.md").split_once(&format!("# {heading}\n")).expect(heading);
+    let (_, section) = PAGE.split_once(&format!("# {heading}\n")).expect(heading);
     let (rules, _) = section.split_once("```yaml\n").unwrap().1.split_once("```").unwrap();
     Setup::new(rules).without_user().behind_proxy().env("PENSTOCK_JWT_SECRET", "s")
 }
@@ -80,4 +87,33 @@ async fn the_envoy_translation_counts_each_tenant_with_one_exception() {
     let limit = async |tenant| gateway.post("/").header("x-tenant", tenant).await.number("x-ratelimit-limit");
     assert_eq!((limit("small").await, limit("big").await), (100, 5000));
     assert!(!gateway.post("/").await.headers.contains_key("x-ratelimit-limit"));
+}
+
+#[tokio::test]
+async fn every_recipe_carries_tests_that_a_lockout_breaks() {
+    for example in PAGE.split("```yaml\n").skip(1) {
+        assert_guarded(example.split_once("```").unwrap().0).await;
+    }
+}
+
+#[tokio::test]
+async fn the_job_for_ci_passes_a_harmless_edit_and_no_other() {
+    let (job, _) = PAGE.split_once("```sh\n").unwrap().1.split_once("```").unwrap();
+    let folder = Setup::new("rules: [{name: a, limit: 100/hour}]").file("yesterday.log", at(&[0; 50])).folder();
+    let binaries = Path::new(env!("CARGO_BIN_EXE_penstock")).parent().unwrap().display();
+    let (path, temporary) = (format!("{binaries}:{}", env!("PATH")), Folder::new());
+    let shell = async |script: &str| {
+        let mut shell = Command::new("sh");
+        run(shell.args(["-c", script]).env("PATH", &path).env("TMPDIR", temporary.root()).current_dir(folder.root()))
+            .await
+    };
+    let commit = "git init && git add . && git -c user.name=a -c user.email=a@example.com commit -m rules";
+    shell(&format!("{commit} && git update-ref refs/remotes/origin/main HEAD")).await.success();
+    let job_on = async |rule: &str| {
+        folder.write("rules/rules.yaml", format!("rules: [{{name: a, {rule}}}]"));
+        shell(job).await
+    };
+    job_on("limit: 50/hour").await.success();
+    assert_mentions(job_on("limit: 49/hour").await.failure(), &["newly refused"]);
+    assert_mentions(job_on("action: exempt").await.failure(), &["--strict"]);
 }

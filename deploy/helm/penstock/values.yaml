@@ -1,4 +1,4 @@
-# docs/kubernetes.md explains these values.
+# docs/deploying.md shows how to use the chart. A value that it would not use is an error.
 
 image:
   repository: penstock
@@ -22,7 +22,8 @@ decisions:
   service: {port: 8081}
 
 # Any fields of the configuration file. The chart itself sets the listeners' addresses and `rules`.
-# `store.gateways` defaults to the number of replicas.
+# `store.gateways` defaults to the number of replicas. Quote a number or a boolean that is meant as text.
+# The chart can't see a Redis that only `secretEnv` names, so for one replica set store.redis too, without its password.
 config:
   # Kubernetes sends SIGTERM before every node has stopped routing to the pod.
   shutdown_delay: 10s
@@ -52,7 +53,8 @@ database:
   secret: ""
   key: url
 
-# A volume for each pod's `data` that outlives the pod. The gateways are then a StatefulSet.
+# A volume for each pod's `data`, at /var/lib/penstock/data, that outlives the pod.
+# The gateways are then a StatefulSet.
 persistence:
   # Default: on for one replica without config.store.redis, whose books are in that volume.
   enabled: null

@@ -1,4 +1,4 @@
-//! The promises of `docs/outages.md` for short limits, checked against the record of a run.
+//! The promises of `docs/redis.md` for short limits, checked against the record of a run.
 
 use std::collections::HashMap;
 use std::hash::Hash;

@@ -1,4 +1,4 @@
-//! Who shares a counter. What is hashed here is a stored format: see `docs/identity.md`.
+//! Who shares a counter. What is hashed here is a stored format: see `docs/stored-format.md`.
 
 use std::borrow::Cow;
 use std::net::IpAddr;

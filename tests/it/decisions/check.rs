@@ -200,7 +200,8 @@ async fn bad_input_is_named_and_counts_nothing() {
 
 #[tokio::test]
 async fn the_manuals_example_gives_what_it_shows() {
-    let manual = shipped("docs/check-and-settle.md");
+    let manual = shipped("docs/decisions.md");
+    let (_, manual) = manual.split_once("## Check and settle").unwrap();
     let between = |start: &str, end: &str| manual.split_once(start).unwrap().1.split_once(end).unwrap().0;
     let gateway = service(between("```yaml\n", "```")).await;
     let answer = check(&gateway, between("/v1/check -d '", "'").parse().unwrap()).await;

@@ -296,7 +296,7 @@ fn the_manual_shows_the_files_that_are_tested() {
     let manual = shipped("docs/decisions.md");
     let blocks = manual.split("```").skip(1).step_by(2).filter_map(|block| block.split_once('\n'));
     let shown: Vec<_> = blocks.filter(|(language, _)| ["nginx", "caddyfile", "yml"].contains(language)).collect();
-    assert!(shown.len() >= makes.len());
+    assert_eq!(shown.len(), 4);
     for (_, block) in shown {
         assert!(files.iter().any(|file| file.contains(&squeezed(block))), "no file under deploy/ has:\n{block}");
     }

@@ -11,7 +11,7 @@ use crate::harness::{Client, Folder, Port, Process, Setup, Signal, eventually, p
 async fn restart_in_turn(file: &str, start: impl FnOnce(&Folder, String, u16) -> Process) {
     let (front, ports) = (Port::reserve(), [(); 2].map(|()| [Port::reserve(), Port::reserve()]));
     let mut config = shipped(file);
-    assert!(shipped("docs/deploying.md").contains(&config), "the manual shows {file}");
+    assert!(shipped("docs/deploying.md").contains(file), "the manual names {file}");
     let mut setups = Vec::new();
     for (host, [proxy, admin]) in ["10.0.0.1", "10.0.0.2"].into_iter().zip(&ports) {
         let (proxy, admin) = (proxy.number, admin.number);

@@ -142,7 +142,7 @@ async fn the_decision_service_runs_alone() {
 
 #[tokio::test]
 async fn the_manuals_values_render_the_optional_objects_and_a_locked_down_pod() {
-    let manual = shipped("docs/kubernetes.md");
+    let manual = shipped("docs/deploying.md");
     let values = manual.split("```yaml values\n").nth(1).unwrap().split("```").next().unwrap();
     let extras = "serviceMonitor: {enabled: true}\npodDisruptionBudget: {enabled: true}\nautoscaling: {enabled: true}";
     let release = Release::of(&format!("{values}{extras}")).await;

@@ -12,7 +12,7 @@ in_every_place!(
 
 #[tokio::test]
 async fn the_manuals_three_commands_give_a_key_that_passes() {
-    let (manual, folder, upstream) = (include_str!("../../../docs/keys.md"), Folder::new(), Upstream::echo());
+    let (manual, folder, upstream) = (include_str!("../../../docs/accounts.md"), Folder::new(), Upstream::echo());
     let commands = manual.split("```sh\n").nth(1).unwrap().lines().take_while(|line| *line != "```");
     let [configure, create, serve] = commands.collect::<Vec<_>>()[..] else { panic!("there are not three") };
     run(std::process::Command::new("sh").args(["-c", configure]).current_dir(folder.root())).await.success();

@@ -20,7 +20,7 @@ const RETRY_PAUSE: Duration = Duration::from_secs(1);
 /// While the outbox fails. Forgetting a deletion only repeats an event, with its ID.
 const MOST_DELETIONS: usize = 20_000;
 
-/// Its JSON is a stored format: see `docs/database.md`.
+/// Its JSON is a stored format: see `docs/stored-format.md`.
 #[derive(Serialize, Deserialize)]
 pub struct Event {
     pub id: String,
