@@ -207,6 +207,17 @@ impl Directory {
         spawn_blocking(search).await.ok()?
     }
 
+    /// It looks at each account, on another thread. A look-up service can't be asked, so there any account may have some.
+    pub async fn may_have_members(&self, id: &str) -> bool {
+        let (source, id) = (self.source.clone(), id.to_owned());
+        let search = move || match source {
+            Source::File(file) => file.table.load_full().values(Some(Account::PARENT)).any(|(_, parent)| parent == id),
+            Source::Books(register) => register.accounts().any(|it| it.column(Account::PARENT) == Some(&id)),
+            Source::Service(_) => true,
+        };
+        spawn_blocking(search).await.unwrap_or(true)
+    }
+
     /// The different ways in which requests see an account, since its keys may have fields of their own. It looks at each
     /// key, on another thread. Of a look-up service, only the cached answers are known.
     pub async fn variants(&self, id: &str) -> Vec<Account> {

@@ -121,7 +121,7 @@ pub async fn under_every_rule(call: AdminCall<'_>, query: ClientQuery) -> Result
     let identity = &call.snapshot.settings.identity;
     let facts = client.facts(identity);
     let counts_it = |rule: &Rule| {
-        key_fields(rule).any(|field| client.value(field).is_some())
+        key_fields(rule).any(|field| client.key_value(rule, field).is_some())
             && rule.concerns(&facts, |field| client.knows(field))
     };
     let rules = call.snapshot.rules.rules().iter().enumerate().filter(|(_, rule)| counts_it(rule));
@@ -141,9 +141,10 @@ async fn under_rule(
     index: usize,
     rule: &Rule,
 ) -> Result<UnderRule, AdminError> {
-    let needs = key_fields(rule).filter(|field| client.value(field).is_none()).map(Field::to_string).collect();
+    let needs =
+        key_fields(rule).filter(|field| client.key_value(rule, field).is_none()).map(Field::to_string).collect();
     let mut shown = UnderRule { rule: rule.name.clone(), shadow: rule.shadow, counted: None, needs };
-    if let Some(values) = key_fields(rule).map(|field| client.value(field)).collect::<Option<Vec<_>>>() {
+    if let Some(values) = key_fields(rule).map(|field| client.key_value(rule, field)).collect::<Option<Vec<_>>>() {
         let id = rule.client_id(&values, &call.snapshot.settings.identity)?;
         let standing = RuleCounter { index, rule, id }.standing(call, client, WhichTiers::Likeliest).await?;
         shown.counted = Some(CountedUnderRule {

@@ -10,7 +10,7 @@ use super::answer::AdminError;
 use super::audit::{Details, PendingChange};
 use super::input::{Shape, client_id, expiry, input, key_values, reason, text, texts_as, whole_number};
 use super::route::AdminCall;
-use super::standing::{RuleCounter, find_account, key_fields};
+use super::standing::{COUNTED_BY_TEAM, RuleCounter, find_account, key_fields, names_member_for_team};
 use crate::accounts::Lookup;
 use crate::books::{EntryKind, LedgerEntry};
 use crate::counters::limiter::Limiter;
@@ -104,6 +104,9 @@ pub async fn add(call: AdminCall<'_>, body: NewCredits) -> Result<CreditsChanged
         && let Ok(None) = find_account(call.snapshot, Lookup::Account(name)).await
     {
         warnings.push("No account has that name. key takes an account's name, and not its API key.");
+    }
+    if names_member_for_team(call.snapshot, counter.rule, &key).await {
+        warnings.push(COUNTED_BY_TEAM);
     }
     if !call.limiter.keeps_books() {
         warnings.push("With data: none and no Redis, credits last only until a restart.");

@@ -12,7 +12,7 @@ use super::answer::{AdminError, Done};
 use super::audit::{Details, PendingChange};
 use super::input::{Shape, client_id, input, key_values, length_of_time, reason, text, texts_as};
 use super::route::AdminCall;
-use super::standing::{ClientFields, RuleCounter, key_fields};
+use super::standing::{COUNTED_BY_TEAM, ClientFields, RuleCounter, key_fields, names_member_for_team};
 use crate::counters::wall_clock;
 use crate::fleet::{ClientOverride, LimitChange, MOST_DECREES, NotDecreed};
 use crate::policy::ClientId;
@@ -130,6 +130,9 @@ async fn check_client(
     if names_account && whose.account.is_none() && !settings.identity.redaction.hides(&Field::Account) {
         // It may be an API key, which a look-up service must not be sent.
         return Err(AdminError::bad_request("key takes an account's name, and not its API key."));
+    }
+    if names_member_for_team(call.snapshot, counter.rule, key).await {
+        return Err(AdminError::bad_request(COUNTED_BY_TEAM));
     }
     let Ok(client) = ClientFields::with(values.collect(), call.snapshot).await else { return Ok(()) };
     if names_account && client.account.is_none() {

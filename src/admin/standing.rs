@@ -15,7 +15,7 @@ use crate::counters::Unavailable;
 use crate::pipeline::Snapshot;
 use crate::policy::pricing::Unit;
 use crate::policy::request::{Account, Facts, Field, Identity};
-use crate::policy::rules::{InvalidKeyValues, Rule};
+use crate::policy::rules::{IfMissing, InvalidKeyValues, Rule};
 use crate::policy::{Charge, ClientId, Standing, Tier};
 
 /// One client's counter under one rule, in all of the rule's tiers.
@@ -207,6 +207,14 @@ impl ClientFields {
         self.values.iter().find(|(known, _)| known == field).map(|(_, value)| value.as_str())
     }
 
+    /// As [`Self::value`], where an account stands in for the parent that it lacks if the rule lets it.
+    pub fn key_value(&self, rule: &Rule, field: &Field) -> Option<&str> {
+        self.value(field).or_else(|| match (field, rule.limiting()?.key.if_missing) {
+            (Field::AccountColumn(name), IfMissing::Ip) => self.account.as_ref()?.column_or_own(name),
+            _ => None,
+        })
+    }
+
     /// Whether [`Self::facts`] has the field as the client's own requests do.
     pub fn knows(&self, field: &Field) -> bool {
         match field {
@@ -249,6 +257,16 @@ pub async fn find_account(snapshot: &Snapshot, question: Lookup<'_>) -> Result<O
         AdminError::new(StatusCode::SERVICE_UNAVAILABLE, "The accounts service or the database gave no answer.")
     };
     accounts.find(question).await.map_err(failed)
+}
+
+pub const COUNTED_BY_TEAM: &str = "The rule counts that account under its team, so key takes the team's name.";
+
+/// Whether `key` has a member's name where the rule has that of its team, so that no request reaches this counter.
+pub async fn names_member_for_team(snapshot: &Snapshot, rule: &Rule, key: &[String]) -> bool {
+    let team = key_fields(rule).zip(key).find(|(field, _)| **field == Field::AccountColumn(Account::PARENT.into()));
+    let Some(((_, name), accounts)) = team.zip(snapshot.accounts.as_ref()) else { return false };
+    let account = accounts.find(Lookup::Account(name)).await.ok().flatten();
+    account.is_some_and(|it| it.column(Account::PARENT).is_some()) && !accounts.may_have_members(name).await
 }
 
 /// The fields of the rule's key, in order. None for a rule that blocks or exempts.

@@ -20,6 +20,10 @@ async fn members_share_their_teams_budget(place: Place) {
     let usage = fleet[0].admin.get("/api/usage?rule=team&key=search").await.json();
     assert_eq!([&usage["used"], &usage["limit"]], [5, 5]);
 
+    let of_team = fleet[0].admin.get("/api/client?field=account&value=search").await.json();
+    assert_eq!([&of_team["rules"][1]["rule"], &of_team["rules"][1]["used"]], [&json!("team"), &json!(5)]);
+    for_a_member_the_teams_name_is_asked_for(&fleet[0]).await;
+
     for name in ["solo-1", "solo-2"] {
         assert_eq!(sign_up(&fleet[0], name, Value::Null).await.at(fleet.turn(1)).passes(5).await, 2, "{name}");
     }
@@ -27,6 +31,14 @@ async fn members_share_their_teams_budget(place: Place) {
     eventually("the budget is raised", async || bob.at(fleet.turn(1)).await.status == 200).await;
     let of_team = issue(&fleet[0], "search", Value::Null).await;
     assert_eq!(of_team.at(fleet.turn(1)).passes(3).await, 1, "a team's own key spends the same budget");
+}
+
+async fn for_a_member_the_teams_name_is_asked_for(gateway: &Gateway) {
+    let refused =
+        send(gateway, "PUT", "/api/overrides", json!({"rule": "team", "key": "ann", "times": 2, "for": "1h"})).await;
+    assert!(refused.status == 400 && refused.text().contains("the team's name"), "{refused:?}");
+    let granted = send(gateway, "POST", "/api/credits", json!({"rule": "team", "key": "ann", "amount": 1})).await;
+    assert_mentions(granted.json()["warning"].as_str().unwrap(), &["the team's name"]);
 }
 
 async fn a_parent_must_exist_and_make_no_circle_and_no_fifth_level(place: Place) {
