@@ -31,9 +31,14 @@ pub struct ReplayArgs {
     /// Fail if more than this share of the requests is newly refused, such as 0.1%
     #[arg(long, value_name = "PERCENT", requires = "against")]
     max_newly_refused: Option<Percentage>,
+    /// Fail if the logs lack what a rule needs; with --against, only for a rule that has changed
+    #[arg(long)]
+    strict: bool,
 }
 
-pub fn run(ReplayArgs { logs, rules, storage, against, max_newly_refused }: ReplayArgs) -> Result<(), CommandError> {
+pub fn run(
+    ReplayArgs { logs, rules, storage, against, max_newly_refused, strict }: ReplayArgs,
+) -> Result<(), CommandError> {
     let sources = storage.add_to(rules.sources()?)?;
     let Loaded { settings, rules, warnings, .. } = &config::load(&sources)?;
     warnings.iter().for_each(warn);
@@ -46,6 +51,10 @@ pub fn run(ReplayArgs { logs, rules, storage, against, max_newly_refused }: Repl
     logs.tell_skipped(replay.requests, &replay.skipped)?;
     replay.warnings.iter().for_each(warn);
     logs.print(&replay, table)?;
+    if strict && !replay.unjudged.is_empty() {
+        let rules = Vec::from_iter(replay.unjudged).join(", ");
+        return Err(format!("these rules can't be judged by the logs, and --strict allows none: {rules}").into());
+    }
     match replay.comparison.zip(max_newly_refused) {
         Some((Comparison { newly_refused: Changed { requests, .. }, .. }, most))
             if most.is_passed(requests, replay.requests) =>

@@ -18,4 +18,4 @@ pub use error::{LogError, Skipped};
 pub use log::Log;
 pub use replay::{Changed, Comparison, Replay, RequestTotals, RuleFigures, Scenario, replay};
 pub use report::{Grouping, Report, ReportQuery, report};
-pub use rule_tests::run_tests;
+pub use rule_tests::{run_tests, run_tests_while};

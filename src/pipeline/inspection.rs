@@ -40,7 +40,8 @@ impl<'a> Inspection<'a> {
         let provider = model_api.map(|it| models::provider(it.api));
         let (kind, call) = match model_api {
             Some(model_api) => classify(model_api, facts),
-            None => (None, if upstream.is_some() { TokenUse::Free } else { TokenUse::Unknown }),
+            None if upstream.is_some() => (None, TokenUse::Free),
+            None => (None, facts.body.as_ref().map_or(TokenUse::Unknown, |known| known.call)),
         };
         let mut needs = BodyNeeds::default();
         needs.add_rules(rules, facts, call);

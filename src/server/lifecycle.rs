@@ -1,9 +1,9 @@
 //! The gateway from start-up to exit.
 
-use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
+use std::{io, mem};
 
 use futures_util::future::join_all;
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -19,7 +19,7 @@ use crate::books::Books;
 use crate::config::{self, Loaded, Sources};
 use crate::counters::{Keepers, Store};
 use crate::doors::decisions;
-use crate::offline::run_tests;
+use crate::offline::{run_tests, run_tests_while};
 use crate::pipeline::{Gateway, Live, Reloader, Snapshot, SnapshotError};
 use crate::telemetry::{self, Metrics};
 
@@ -34,10 +34,11 @@ pub struct Addresses {
 /// Serves until a signal says to stop. If there is a proxy listener, `announce` is called once all listeners accept.
 pub async fn run(sources: Sources, announce: impl FnOnce(Addresses, &Snapshot)) -> Result<(), SnapshotError> {
     let hangups = signal(SignalKind::hangup())?;
-    let loaded = config::load(&sources)?;
+    let mut loaded = config::load(&sources)?;
     telemetry::init_diagnostics(loaded.settings.log.format);
     loaded.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     run_tests(&loaded)?;
+    let tests = mem::take(&mut loaded.tests).len();
     let Loaded { settings, rules, inputs, .. } = loaded;
     // Before the listeners, which the gateway that has the books may have too.
     let books =
@@ -72,7 +73,8 @@ pub async fn run(sources: Sources, announce: impl FnOnce(Addresses, &Snapshot)) 
 
     // Before the store starts, which may have late usage to tell.
     gateway.metering.open_history(&live.snapshot().settings, &gateway.books).await;
-    let (reloader, started) = tokio::join!(Reloader::start(gateway.clone(), sources, inputs, run_tests), store.start());
+    let (reloader, started) =
+        tokio::join!(Reloader::start(gateway.clone(), sources, inputs, tests, run_tests_while), store.start());
     started?;
     gateway.fleet.start().await?;
     gateway.open_gates(&live.snapshot());

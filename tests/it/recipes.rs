@@ -115,5 +115,6 @@ async fn the_job_for_ci_passes_a_harmless_edit_and_no_other() {
     };
     job_on("limit: 50/hour").await.success();
     assert_mentions(job_on("limit: 49/hour").await.failure(), &["newly refused"]);
+    assert_mentions(job_on("limit: 100/hour, key: header.x-tenat").await.failure(), &["can't be judged"]);
     assert_mentions(job_on("action: exempt").await.failure(), &["--strict"]);
 }

@@ -199,6 +199,18 @@ impl UpstreamSettings {
         self.servers.iter().map(|server| server.bounds).chain([self.capacity.bounds])
     }
 
+    /// One for the calls of each model API, and one for all other requests. They lead nowhere.
+    pub fn stand_ins() -> Vec<Self> {
+        let Ok(nowhere) = "http://model.invalid".parse::<ServerUrl>() else { return Vec::new() };
+        let any_model = conditions::text_test(Field::Model, &["*"], &Redaction::default());
+        let of_api = |(name, api)| Self {
+            condition: Condition::new(vec![vec![any_model.clone()]], Repeats::Any),
+            model_api: Some(ModelApi { api, unmetered: None, ask_for_usage: false }),
+            ..Self::new(name, nowhere.clone())
+        };
+        Api::ALL.into_iter().map(of_api).chain([Self::new("other", nowhere.clone())]).collect()
+    }
+
     fn read(record: &UpstreamFields, redaction: &Redaction, files: &mut NamedFiles) -> Self {
         let model_api = model_api(record, redaction);
         let timeouts = record.timeouts().read(TimeoutFields::section).unwrap_or_default();

@@ -145,6 +145,8 @@ fn needs_fractions(limit: &Limit) -> bool {
 fn beyond_any_log(rule: &Limiting) -> Option<&'static str> {
     if rule.tier.allowance.limit().is_none() {
         Some("which requests were in flight together")
+    } else if rule.costs().any(|cost| cost.tokens.is_some()) {
+        Some("the tokens of each call, so it counts none")
     } else {
         rule.tier.terms.response_costs.then_some("the response that gives the cost")
     }

@@ -41,6 +41,9 @@ pub struct Replay {
     pub comparison: Option<Comparison>,
     #[serde(skip)]
     pub warnings: Vec<String>,
+    /// The rules that the logs fall short of, but for those that are the same among the old rules.
+    #[serde(skip)]
+    pub unjudged: IndexSet<String>,
 }
 
 /// `max_memory` is in bytes.
@@ -81,8 +84,16 @@ pub fn replay(
 
     let shortfalls = all_rules().flat_map(|rule| coverage::warnings(&coverage, rule, identity));
     let warnings = IndexSet::<_>::from_iter(shortfalls.chain(run.waiting.warning())).into_iter().collect();
+    let is_unchanged = |rule: &Rule| {
+        [Some(rules), old_rules]
+            .iter()
+            .all(|set| set.and_then(|it| it.find(&rule.name)).is_some_and(|it| it.1.says_the_same_as(rule)))
+    };
+    let unjudged =
+        all_rules().filter(|rule| !coverage::warnings(&coverage, rule, identity).is_empty() && !is_unchanged(rule));
+    let unjudged = unjudged.map(|rule| rule.name.to_string()).collect();
     let ((totals, rules), comparison) = (run.new.replaying.conclude(), run.old.map(|(_, it)| it.conclude()));
-    Ok(Replay { requests: run.requests, skipped, totals, rules, comparison, warnings })
+    Ok(Replay { requests: run.requests, skipped, totals, rules, comparison, warnings, unjudged })
 }
 
 struct Run<'a> {

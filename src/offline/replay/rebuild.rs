@@ -14,7 +14,7 @@ use crate::offline::logged_fields::LoggedFields;
 use crate::offline::request::{GatewayAction, Headers, LoggedRequest};
 use crate::pipeline::{DoorOptions, Passage, Stop};
 use crate::policy::algorithm::Millis;
-use crate::policy::request::{Account, AccountFault, Facts, Field, Identity};
+use crate::policy::request::{Account, AccountFault, BodyFacts, Facts, Field, Identity, TokenUse};
 use crate::policy::rules::{Condition, Patterns, Rule, RuleSet, fingerprint_of_pattern};
 
 /// What past traffic is judged by.
@@ -53,11 +53,13 @@ impl WaitingRequest {
 pub struct Rebuilder<'a> {
     scenario: Scenario<'a>,
     known_secrets: KnownSecrets<'a>,
+    counts_tokens: bool,
 }
 
 impl<'a> Rebuilder<'a> {
     pub fn new(scenario: Scenario<'a>) -> Self {
-        Self { scenario, known_secrets: KnownSecrets::new(scenario.rules, &scenario.settings.identity) }
+        let known_secrets = KnownSecrets::new(scenario.rules, &scenario.settings.identity);
+        Self { scenario, known_secrets, counts_tokens: scenario.rules.counts_tokens() }
     }
 
     pub fn keep(&self, request: &LoggedRequest, logged: &Headers) -> Result<WaitingRequest, SkipReason> {
@@ -104,6 +106,8 @@ impl<'a> Rebuilder<'a> {
         let mut facts = Facts::from_client(&method, &uri, headers, request.ip, &self.scenario.settings.identity)
             .with_logged(&logged);
         facts.account = request.account.as_ref().map(|account| account.as_deref().cloned()).map_err(|fault| *fault);
+        // No log has the tokens of a call. Taken for one without a price, it would be refused before any other rule.
+        facts.body = self.counts_tokens.then(|| BodyFacts { call: TokenUse::Free, ..BodyFacts::default() }.into());
         // The field that `identity.user` names, where a log has it, beats the log's own idea of the user.
         let user = (request.has_user && facts.user().is_none()).then(|| self.known_secrets.reveal(&user));
         // Few logs have all that upstreams are chosen by.

@@ -9,20 +9,24 @@ use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::tally::Tally;
-use crate::config::{ConfigError, Loaded, PriceSettings, RuleTest, Settings, Step, TestRequest};
+use crate::config::{ConfigError, PriceSettings, RuleTest, Settings, Step, TestRequest};
 use crate::counters::limiter::{Ending, OfflineLimiter, ResponseStatus, Verdict};
 use crate::doors::proxy::hygiene;
 use crate::pipeline::{DoorOptions, Environment, KnownBody, Passage, Receipt, inquire};
 use crate::policy::algorithm::Millis;
-use crate::policy::pricing::{PriceList, Unit};
+use crate::policy::pricing::{Price, PriceList, Unit};
 use crate::policy::request::Facts;
+use crate::policy::rules::{Rule, RuleSet};
 
 /// 2029-01-01T00:00:00Z, when a day, a week and a month all begin.
 const START: Millis = 1_861_920_000_000;
+/// In dollars for a million tokens, where no file gives a price. Were it 0, no test could tell that a budget is gone.
+const STAND_IN_PRICE: &str = "10";
 pub const MOST_YEARS: u64 = 100;
 
 pub struct Rehearsal<'a> {
-    loaded: &'a Loaded,
+    settings: &'a Settings,
+    rules: &'a RuleSet,
     limiter: OfflineLimiter,
     now: Cell<Millis>,
     /// The rule of `--limit`, which files know nothing of.
@@ -30,22 +34,22 @@ pub struct Rehearsal<'a> {
 }
 
 impl<'a> Rehearsal<'a> {
-    pub fn new(test: &RuleTest, loaded: &'a Loaded) -> Self {
-        let rules = loaded.rules.rules();
+    pub fn new(test: &RuleTest, settings: &'a Settings, rules: &'a RuleSet) -> Self {
         let is_named = |name: &str| test.steps.iter().flat_map(|step| &step.expected.limited_by).any(|it| it == name);
-        let left_out = rules.iter().position(|rule| rule.is_from_flag() && rules.len() > 1 && !is_named(&rule.name));
-        Self { loaded, limiter: OfflineLimiter::new(), now: Cell::new(START), left_out }
+        let is_left_out = |rule: &Rule| rule.is_from_flag() && rules.rules().len() > 1 && !is_named(&rule.name);
+        let left_out = rules.rules().iter().position(is_left_out);
+        Self { settings, rules, limiter: OfflineLimiter::new(), now: Cell::new(START), left_out }
     }
 
-    pub fn play(&self, step: &Step) -> Result<(), ConfigError> {
-        let (Loaded { settings, rules, .. }, start) = (self.loaded, self.now.get());
+    pub fn play(&self, step: &Step, is_wanted: &dyn Fn() -> bool) -> Result<(), ConfigError> {
+        let (settings, rules, start) = (self.settings, self.rules, self.now.get());
         let mut tally = Tally::new(&step.expected, step.count, rules);
         if let Some(request) = &step.request {
             let mut head = request.head.clone();
             hygiene::clean_request(&mut head, request.ip, &settings.identity).map_err(|flaw| {
                 ConfigError::new(format!("the gateway would answer {} before any rule", flaw.status().as_u16()), flaw)
             })?;
-            for number in 0..step.count {
+            for number in (0..step.count).take_while(|_| is_wanted()) {
                 self.now.set(start + number * step.duration / step.count);
                 let mut passage = Passage::new(settings, rules, facts_of(request, &head, settings), DoorOptions::PROXY);
                 // Rules can be tested with a configuration that has no upstream for the request.
@@ -72,11 +76,11 @@ pub fn facts_of<'a>(request: &'a TestRequest, head: &'a Parts, settings: &'a Set
 }
 
 impl Environment for Rehearsal<'_> {
-    /// A price that no file gives is 0.
     fn prices(&self, settings: Option<&PriceSettings>) -> Option<PriceList> {
         let time = Timestamp::from_millisecond(self.now.get() as i64).ok()?;
         let list = settings.map_or_else(|| PriceList::of_table(Arc::default(), Unit::UsdMicro), |it| it.list(time));
-        Some(PriceList { is_unlisted_free: settings.is_none_or(PriceSettings::is_fetched), ..list })
+        let stand_in = Price::flat(STAND_IN_PRICE).filter(|_| settings.is_none_or(PriceSettings::is_fetched));
+        Some(PriceList { stand_in: stand_in.map(Arc::new), ..list })
     }
 
     async fn judge(&self, verdict: &mut Verdict, _: Option<Instant>) {

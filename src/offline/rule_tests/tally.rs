@@ -17,6 +17,8 @@ pub struct Tally<'a> {
     counts: [u64; 3],
     /// The rules of `limited_by`, and whether each has refused a request.
     refusers: Vec<(usize, bool)>,
+    /// The last request's fate, and the number of the request since which all have had it.
+    streak: Option<(Fate, u64)>,
     /// The first request after which the step could no longer pass.
     culprit: Option<String>,
 }
@@ -24,7 +26,7 @@ pub struct Tally<'a> {
 impl<'a> Tally<'a> {
     pub fn new(expected: &'a Expectation, all: u64, rules: &'a RuleSet) -> Self {
         let refusers = expected.limited_by.iter().filter_map(|name| Some((rules.find(name)?.0, false))).collect();
-        Self { expected, rules, all, counts: [0; 3], refusers, culprit: None }
+        Self { expected, rules, all, counts: [0; 3], refusers, streak: None, culprit: None }
     }
 
     pub fn note(&mut self, passage: &Passage) {
@@ -33,6 +35,7 @@ impl<'a> Tally<'a> {
         self.refusers.iter_mut().for_each(|(rule, has_refused)| *has_refused |= refusing.contains(rule));
 
         let sent: u64 = self.counts.iter().sum();
+        let (_, since) = *self.streak.insert(self.streak.filter(|it| it.0 == fate).unwrap_or((fate, sent)));
         let is_missed = |(&count, expected): (&u64, &Option<u64>)| {
             expected.is_some_and(|expected| !(count..=count + self.all - sent).contains(&expected))
         };
@@ -41,7 +44,10 @@ impl<'a> Tally<'a> {
             || (fate != Fate::Allowed && !is_named)
             || (sent == self.all && self.refusers.iter().any(|&(_, has_refused)| !has_refused));
         if has_failed && self.culprit.is_none() {
-            let request = if self.all == 1 { "the request".to_owned() } else { format!("request {sent}") };
+            // Where no number of them was expected, it is the first of these refusals that tells.
+            let is_uncounted = fate != Fate::Allowed && is_named && self.expected.counts[fate as usize].is_none();
+            let number = if is_uncounted { since } else { sent };
+            let request = if self.all == 1 { "the request".to_owned() } else { format!("request {number}") };
             self.culprit = Some(format!("{request} was {}", self.story(passage, fate, &refusing)));
         }
     }

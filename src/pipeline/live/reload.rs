@@ -33,7 +33,7 @@ use crate::upstream::Upstream;
 const DISK_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Runs the tests of the rule files. It is handed in, since it is built on the pipeline.
-type TestRunner = fn(&Loaded) -> Result<(), Diagnostics>;
+type TestRunner = fn(&Loaded, &dyn Fn() -> bool) -> Result<(), Diagnostics>;
 
 pub struct Reloader {
     gateway: Arc<Gateway>,
@@ -42,7 +42,11 @@ pub struct Reloader {
     inputs: Arc<Inputs>,
     /// Set if the last load failed for the accounts file: how often that had been read.
     awaits_accounts: Option<u64>,
+    /// The last load was dropped for a newer edit, which may have been undone since.
+    is_behind: bool,
     run_tests: TestRunner,
+    /// How many the rules in force have.
+    tests: usize,
     key_sets: KeySets,
     catalogue: CatalogueUpkeep,
     restart_needed: IntGauge,
@@ -50,7 +54,13 @@ pub struct Reloader {
 
 impl Reloader {
     /// Also starts the upkeep of the first snapshot, which was made from `inputs`.
-    pub async fn start(gateway: Arc<Gateway>, sources: Sources, inputs: Inputs, run_tests: TestRunner) -> Self {
+    pub async fn start(
+        gateway: Arc<Gateway>,
+        sources: Sources,
+        inputs: Inputs,
+        tests: usize,
+        run_tests: TestRunner,
+    ) -> Self {
         let first = gateway.live.snapshot();
         let help = "1 while the configuration on disk has a change that only a restart applies.";
         let restart_needed = gateway.metrics.add(IntGauge::new("penstock_restart_needed", help));
@@ -61,8 +71,10 @@ impl Reloader {
             sources: sources.into(),
             inputs: inputs.into(),
             awaits_accounts: None,
+            is_behind: false,
             restart_needed,
             run_tests,
+            tests,
             key_sets,
         };
         reloader.look_after(&first).await;
@@ -87,7 +99,7 @@ impl Reloader {
                 () = events.next_lull() => {
                     let inputs = self.inputs.clone();
                     let may_fit = self.awaits_accounts.is_some_and(|then| then != self.account_readings());
-                    if may_fit || on_disk(move || inputs.changed()).await.unwrap_or(true) {
+                    if may_fit || self.is_behind || on_disk(move || inputs.changed()).await.unwrap_or(true) {
                         self.reload().await;
                     }
                 }
@@ -96,8 +108,13 @@ impl Reloader {
     }
 
     async fn reload(&mut self) {
+        self.is_behind = false;
         let outcome = match self.prepare().await {
-            Ok(snapshot) => self.commit(snapshot).await,
+            Ok(None) => {
+                self.is_behind = true;
+                return;
+            }
+            Ok(Some((snapshot, tests))) => self.commit(snapshot).await.map(|()| self.note_tests(tests)),
             Err(error) => Err(error),
         };
         if let Err(error) = &outcome {
@@ -108,24 +125,51 @@ impl Reloader {
         self.gateway.metrics.reloaded(succeeded);
     }
 
-    /// Reads and checks everything. It changes nothing, so it does no harm if it goes on past its time.
-    async fn prepare(&mut self) -> Result<Snapshot, String> {
+    /// Reads and checks everything. It changes nothing, so it does no harm if it goes on past its time. Also tells how
+    /// many tests have passed. `None` if a newer edit has come meanwhile.
+    async fn prepare(&mut self) -> Result<Option<(Snapshot, usize)>, String> {
         let (sources, running, books) =
             (self.sources.clone(), self.gateway.live.snapshot(), self.gateway.books.clone());
         let readings = self.account_readings();
         self.awaits_accounts = None;
         let mut loaded = on_disk(move || config::load(&sources)).await?;
         self.inputs = mem::take(loaded.as_mut().map_or_else(|it| &mut it.inputs, |it| &mut it.inputs)).into();
-        let (loaded, run_tests) = (loaded.map_err(|diagnostics| diagnostics.to_string())?, self.run_tests);
+        let loaded = loaded.map_err(|diagnostics| diagnostics.to_string())?;
         loaded.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-        // Their work has a bound of its own.
-        let tested = spawn_blocking(move || run_tests(&loaded).map(|()| loaded).map_err(|it| it.to_string())).await;
-        let Loaded { settings, rules, .. } = tested.map_err(|error| error.to_string())??;
+        let Some(Loaded { settings, rules, tests, .. }) = self.tested(loaded).await? else { return Ok(None) };
         let snapshot = on_disk(move || successor(&running, settings, rules, &books)).await?;
         self.awaits_accounts = snapshot.as_ref().is_err_and(|error| error.is::<FileError>()).then_some(readings);
         let snapshot = snapshot.map_err(|error| error.to_string())?;
         check_edit(&self.gateway.live.snapshot(), &snapshot, &self.gateway.store.granted_rules())?;
-        Ok(snapshot)
+        Ok(Some((snapshot, tests.len())))
+    }
+
+    /// Long tests must not keep a newer edit waiting, nor put the older one live before it. Their work has its own bound.
+    async fn tested(&self, loaded: Loaded) -> Result<Option<Loaded>, String> {
+        let (run_tests, wanted) = (self.run_tests, Arc::new(()));
+        let interest = Arc::downgrade(&wanted);
+        let testing = spawn_blocking(move || run_tests(&loaded, &|| interest.strong_count() > 0).map(|()| loaded));
+        let outdated = async {
+            loop {
+                sleep(LONGEST_SAVE).await;
+                let inputs = self.inputs.clone();
+                if on_disk(move || inputs.changed()).await == Ok(true) {
+                    return;
+                }
+            }
+        };
+        tokio::select! {
+            tested = testing => tested.map_err(|it| it.to_string())?.map(Some).map_err(|it| it.to_string()),
+            () = outdated => Ok(None),
+        }
+    }
+
+    /// Half of a file may be valid, and have lost its guard.
+    fn note_tests(&mut self, tests: usize) {
+        let before = mem::replace(&mut self.tests, tests);
+        if tests < before {
+            tracing::warn!(before, tests, "the rule files have fewer tests than they had");
+        }
     }
 
     fn account_readings(&self) -> u64 {

@@ -62,8 +62,8 @@ pub struct PriceList {
     pub catalogue: Option<Arc<Catalogue>>,
     /// One is configured, but could not be had yet.
     pub lacks_catalogue: bool,
-    /// For rule tests, which must not depend on a catalogue that is fetched.
-    pub is_unlisted_free: bool,
+    /// Beats the catalogue. It is for rule tests, which must not depend on one that is fetched.
+    pub stand_in: Option<Arc<Price>>,
     pub time: Timestamp,
     /// Under money nothing runs unpriced. Other weights let tiers and tools pass that they do not name.
     pub unit: Unit,
@@ -80,14 +80,7 @@ pub struct Listing<'l> {
 
 impl PriceList {
     pub fn of_table(table: Arc<PriceTable>, unit: Unit) -> Self {
-        Self {
-            table,
-            catalogue: None,
-            lacks_catalogue: false,
-            is_unlisted_free: false,
-            time: Timestamp::UNIX_EPOCH,
-            unit,
-        }
+        Self { table, catalogue: None, lacks_catalogue: false, stand_in: None, time: Timestamp::UNIX_EPOCH, unit }
     }
 
     pub fn find(&self, seller: &Seller, model: Option<&str>) -> Result<Listing<'_>, Unpriced> {
@@ -97,8 +90,8 @@ impl PriceList {
             return Ok(Listing { price: line.price.clone(), pattern, entry: None });
         }
         let name = model.ok_or(Unpriced::NoModel)?;
-        if self.is_unlisted_free {
-            return Ok(Listing { price: Arc::default(), pattern: None, entry: None });
+        if let Some(price) = self.stand_in.clone() {
+            return Ok(Listing { price, pattern: None, entry: None });
         }
         let found = self.catalogue.as_ref().and_then(|catalogue| catalogue.find(seller, name, self.time));
         let Found { provider, model, price } = found.ok_or_else(|| match self.unit {

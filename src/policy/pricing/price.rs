@@ -95,6 +95,12 @@ fn complete(given: &GivenWeights) -> Weights {
 }
 
 impl Price {
+    /// So many dollars for a million tokens of any kind.
+    pub fn flat(dollars: &str) -> Option<Self> {
+        let rates = Rates::new([(0, [Some(dollars.parse().ok()?); TokenKind::COUNT])]);
+        Some(Self { rates, ..Self::default() })
+    }
+
     /// In billionths of a unit, as the costs below are. `None` if the tier has no price.
     pub(super) fn of_tokens(&self, tokens: &Tokens, tier: &str) -> Option<u128> {
         match self.tiers.iter().find(|(name, _)| **name == *tier) {

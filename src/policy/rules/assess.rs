@@ -101,6 +101,10 @@ impl RuleSet {
         self.rules.iter().flat_map(Rule::tiers).any(|tier| tier.is_lasting())
     }
 
+    pub fn counts_tokens(&self) -> bool {
+        self.rules.iter().flat_map(Rule::token_costs).any(|is_in_tokens| is_in_tokens)
+    }
+
     /// Whether any rule is for descriptors of this domain.
     pub fn knows_domain(&self, domain: &str) -> bool {
         self.domains.contains(domain.as_bytes())

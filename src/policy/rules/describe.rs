@@ -38,6 +38,11 @@ impl Serialize for Rule {
 }
 
 impl Rule {
+    /// Whether it says the same as `other`, wherever the two are written.
+    pub fn says_the_same_as(&self, other: &Self) -> bool {
+        exported(self) == exported(other)
+    }
+
     fn describe(&self, spelling: Spelling) -> Map<String, Value> {
         let Self { name, file, line, matching, unless, effect, shadow, message, label, replaces, quota_mode } = self;
         let mut rule = Object::default();

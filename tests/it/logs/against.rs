@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::harness::{Folder, Output, assert_mentions};
-use crate::log_tools::line;
+use crate::log_tools::{at, line, tool};
 
 /// Of 1,000 requests, the edit refuses three that passed, and lets two pass that were blocked.
 async fn compare(flags: &str) -> Output {
@@ -47,4 +47,26 @@ async fn it_fails_only_past_the_share_that_is_given() {
         assert_eq!(compare(faulty).await.code, Some(2), "{faulty}");
     }
     assert_mentions(compare("--against gone.yaml").await.failure(), &["gone.yaml"]);
+}
+
+#[tokio::test]
+async fn strict_fails_only_for_a_changed_rule_that_the_log_falls_short_of() {
+    let rules =
+        |limit| format!("rules: [{{name: a, key: header.x-a, limit: {limit}/day}}, {{name: b, concurrency: 1}}]");
+    let folder = Folder::with("old.yaml", rules(5));
+    folder.write("access.log", at(&[0]));
+    let replay = async |limit| {
+        folder.write("new.yaml", format!("\n{}", rules(limit)));
+        folder.penstock("replay --strict --rules new.yaml --against old.yaml access.log".split(' ')).await
+    };
+    replay(5).await.success();
+    assert!(replay(4).await.failure().ends_with("--strict allows none: a\n"));
+}
+
+#[tokio::test]
+async fn a_budget_is_left_out_with_a_warning_and_the_other_rules_are_replayed() {
+    let output =
+        tool("replay --json", "{name: budget, limit: $1/day}, {name: calls, limit: 2/day}", &[at(&[0; 3])]).await;
+    assert_eq!(["allowed", "limited", "blocked"].map(|it| output.json()[it].clone()), [2, 1, 0]);
+    assert_mentions(&output.stderr, &["rule budget needs what the log lacks: the tokens of each call"]);
 }

@@ -72,6 +72,8 @@ async fn a_failing_test_stops_check_a_start_and_a_reload_but_not_explain() {
     assert_eq!(gateway.passes("/", 4).await, 3, "the old rules run, and no test has used their counters");
     gateway.edit_rules(&good.replace("3/hour", "4/hour")).await;
     assert_eq!(gateway.passes("/", 2).await, 1);
+    gateway.edit_rules("rules: []").await;
+    gateway.process.logged("fewer tests than they had").await;
 }
 
 #[tokio::test]
@@ -126,16 +128,19 @@ async fn the_rule_of_the_flag_applies_only_to_tests_that_can_mean_it() {
 }
 
 #[tokio::test]
-async fn a_model_call_costs_its_estimate_and_nothing_by_a_catalogue_that_is_fetched() {
+async fn a_model_call_costs_its_worst_case_at_a_price_that_needs_no_network() {
     let step = |model, allowed| {
         let body = format!("{{model: {model}, max_tokens: 100000, messages: []}}");
         format!(
             "{{request: {{url: /v1/chat/completions, method: POST, body: {body}}}, send: 9, expect: {{allowed: {allowed}}}}}"
         )
     };
-    let setup = Setup::new(&file("{name: budget, limit: $3.50/month}", &[&step("own", 3), &step("listed", 9)]))
+    let budget = |steps: &[&str]| file("{name: budget, limit: $3.50/month}", steps);
+    let other = "{request: /, send: 9, expect: allowed}";
+    test(budget(&[&step("listed", 3), other]), &[]).await.success();
+    let setup = Setup::new(&budget(&[&step("own", 9), &step("listed", 2)]))
         .config("upstreams: [{name: api, api: openai, servers: ['http://127.0.0.1:1']}]")
-        .config("prices: {catalogue: 'http://127.0.0.1:1/', models: {own: {input: 1, output: 10}}}");
+        .config("prices: {catalogue: 'http://127.0.0.1:1/', models: {own: {input: 1, output: 1}}}");
     setup.folder().penstock(["test", "--config", "penstock.yaml"]).await.success();
 }
 
@@ -155,4 +160,15 @@ pub async fn assert_guarded(rules: &str) {
     test(rules, &[]).await.success();
     let locked_out = format!("{rules}\n---\nrules: [{{name: slip, limit: 0/minute}}]");
     assert_mentions(test(locked_out, &[]).await.failure(), &["failed", "rule slip (r.yaml:"]);
+}
+
+#[tokio::test]
+async fn an_edit_whose_tests_still_run_gives_way_to_the_next() {
+    let gateway = Gateway::with_memory("rules: []").await;
+    let slow = file("{name: slow, action: block}", &["{request: /, send: 990000, expect: blocked}"]);
+    gateway.folder.write("rules/rules.yaml", slow);
+    gateway.process.logged("rule slow has no match").await;
+    gateway.edit_rules("rules: [{name: next, limit: 1/hour}]").await;
+    assert_eq!(gateway.passes("/", 2).await, 1);
+    assert_eq!(gateway.metric("penstock_reloads_total").await, 1.0);
 }
