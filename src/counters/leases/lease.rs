@@ -168,14 +168,15 @@ impl Lease {
     /// True once, if requests would miss it before the keeper's next round.
     pub fn becomes_urgent(&mut self, now: Instant) -> bool {
         let is_due = match self.stage {
-            Stage::Wanted { from } => from <= now && self.demand > 0,
+            Stage::Wanted { from } => from <= now,
             Stage::Held { until, .. } => until <= now || self.runs_low(),
             Stage::Ending { .. } => false,
         };
         // So much demand would come to a few requests in each round.
         let is_brisk =
             || self.demand * ROUND.as_millis() as u64 >= 2 * self.update.cost * (now - self.asked).as_millis() as u64;
-        let becomes_urgent = is_due && self.call == Call::None && is_brisk();
+        // Without new demand, a lease that waiting requests have drawn empty would be renewed without a pause.
+        let becomes_urgent = is_due && self.demand > 0 && self.call == Call::None && is_brisk();
         if becomes_urgent {
             self.call = Call::Urgent;
         }

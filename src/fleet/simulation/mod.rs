@@ -94,6 +94,11 @@ fn a_gateway_that_stops_while_redis_is_frozen_leaves_its_lease_to_the_next() {
 }
 
 #[test]
+fn a_lease_that_waiting_requests_have_drawn_empty_is_not_renewed_in_a_loop() {
+    assert_eq!(check(18_209), Ok(()));
+}
+
+#[test]
 fn a_seed_plays_the_same_way_each_time() {
     let story = |seed| {
         let world = play(seed).1;

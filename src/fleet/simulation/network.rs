@@ -211,6 +211,7 @@ impl World {
                     let reply = server.run_script(now, requests, estimate, with_source);
                     if let BatchReply::Ran { standings, .. } = &reply {
                         self.executed.extend(Call::list(ends.origin, at, requests, standings));
+                        assert!(self.executed.len() < 200_000, "a gateway calls Redis in a loop");
                     }
                     reply
                 };
