@@ -19,8 +19,15 @@ const MOST_RULES: usize = 1_000;
 /// In characters.
 const LONGEST_ERROR: usize = 4_000;
 
+/// What has passed and what was refused, by line of traffic.
+type RuleTotals = Vec<(String, [u64; 2])>;
+
 impl Gateway {
     pub fn report(&self, snapshot: &Snapshot) -> GatewayReport {
+        self.report_with(rule_totals(snapshot), snapshot)
+    }
+
+    fn report_with(&self, mut rules: RuleTotals, snapshot: &Snapshot) -> GatewayReport {
         let cut = |error: Arc<String>| cut_text(&error, LONGEST_ERROR);
         let about = AboutGateway {
             name: snapshot.settings.name.clone(),
@@ -32,7 +39,6 @@ impl Gateway {
             last_reload_error: self.live.reload_error().map(cut),
             accounts_error: snapshot.accounts.as_ref().and_then(|accounts| accounts.reload_error()).map(cut),
         };
-        let mut rules = Vec::from_iter(rule_totals(snapshot));
         rules.sort_by_key(|&(_, [passed, refused])| std::cmp::Reverse((refused, passed)));
         GatewayReport {
             about,
@@ -48,7 +54,8 @@ impl Gateway {
         let mut before = BTreeMap::<String, RequestCounts>::new();
         loop {
             let (snapshot, now) = (self.live.snapshot(), wall_clock());
-            let of_rules = rule_totals(&snapshot).map(|(line, [passed, refused])| (line, [passed, refused, 0, 0]));
+            let rules = rule_totals(&snapshot);
+            let of_rules = rules.iter().map(|(line, [passed, refused])| (line.clone(), [*passed, *refused, 0, 0]));
             let totals: BTreeMap<_, _> = of_rules.chain([(ALL_TRAFFIC.to_owned(), self.totals(&snapshot))]).collect();
             let gains = totals.iter().map(|(line, total)| {
                 let before = before.get(line).copied().unwrap_or_default();
@@ -57,7 +64,7 @@ impl Gateway {
             let _ = self.fleet.traffic.record(gains, now).await;
             before = totals;
             if self.fleet.link.has_redis() {
-                let _ = self.fleet.roster.announce(&self.report(&snapshot)).await;
+                let _ = self.fleet.roster.announce(&self.report_with(rules, &snapshot)).await;
             }
             drop(snapshot);
             sleep(Duration::from_millis(STEP - wall_clock() % STEP)).await;
@@ -78,8 +85,8 @@ impl Gateway {
     }
 }
 
-/// By line of traffic. It leaves out those without a request, of which there may be thousands.
-fn rule_totals(snapshot: &Snapshot) -> impl Iterator<Item = (String, [u64; 2])> {
+/// It leaves out those without a request, of which there may be thousands.
+fn rule_totals(snapshot: &Snapshot) -> RuleTotals {
     let each = snapshot
         .series
         .rules()
@@ -87,4 +94,5 @@ fn rule_totals(snapshot: &Snapshot) -> impl Iterator<Item = (String, [u64; 2])> 
         .flat_map(|rule| [false, true].map(|shadow| (rule, shadow, rule.passed_and_refused(shadow))));
     each.filter(|(.., totals)| *totals != [0, 0])
         .map(|(rule, shadow, totals)| (line_of_rule(rule.name(), shadow), totals))
+        .collect()
 }

@@ -1,7 +1,7 @@
 //! Each reason for which a request was refused, or would have been.
 
 use crate::counters::limiter::Verdict;
-use crate::policy::rules::{Denial, Effect, Rule};
+use crate::policy::rules::{Denial, Rule};
 use crate::policy::{Charge, Refusal};
 
 pub struct Objection<'a> {
@@ -31,7 +31,7 @@ impl<'a> Objection<'a> {
             }
         }
         let named = |indexes: &'a [usize]| indexes.iter().filter_map(move |&index| rules.get(index));
-        for rule in named(&verdict.shadowed).filter(|rule| !matches!(rule.effect, Effect::Exempt)) {
+        for rule in named(&verdict.shadowed).filter(|rule| !rule.is_exemption()) {
             take(Self { rule: Some(&*rule.name), shadow: true, cause: Ground::Shadow });
         }
         match &verdict.denial {

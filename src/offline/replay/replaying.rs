@@ -13,7 +13,7 @@ use crate::offline::logged_fields::is_fingerprint;
 use crate::pipeline::{Environment, KnownBody, Passage, Receipt, inquire};
 use crate::policy::algorithm::Millis;
 use crate::policy::request::{Facts, Field, fingerprint};
-use crate::policy::rules::{Denial, Effect, RuleSet};
+use crate::policy::rules::{Denial, RuleSet};
 use crate::policy::{Charge, ClientId, Mode};
 use crate::telemetry::Decision;
 
@@ -81,7 +81,7 @@ impl Environment for Replaying {
         let denying = verdict.denial.iter().flat_map(Denial::rules);
         for &index in verdict.shadowed.iter().chain(&verdict.exempting).chain(denying) {
             let client = ClientId::of([("address", facts.ip_key().as_bytes())]);
-            let refused = !matches!(rules.rules()[index].effect, Effect::Exempt);
+            let refused = !rules.rules()[index].is_exemption();
             tallies[index].meet(client, || facts.show(&Field::Ip, facts.ip_key().as_str()));
             tallies[index].count_client(client, refused, None);
             tallies[index].count_request(refused);

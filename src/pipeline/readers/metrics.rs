@@ -2,7 +2,7 @@
 
 use crate::models::ModelMetrics;
 use crate::pipeline::receipt::Receipt;
-use crate::policy::rules::{Denial, Effect};
+use crate::policy::rules::Denial;
 use crate::telemetry::{Metrics, Series};
 
 pub fn count(receipt: &Receipt, metrics: &Metrics, series: &Series, models: &ModelMetrics) {
@@ -13,7 +13,7 @@ pub fn count(receipt: &Receipt, metrics: &Metrics, series: &Series, models: &Mod
         series.count(index, decision);
         let is_passed_in_shadow = match counter {
             Some((charge, standing)) => charge.tier.terms.shadow && standing.refusal.is_none(),
-            None => receipt.rules.rules().get(index).is_some_and(|it| it.shadow && matches!(it.effect, Effect::Exempt)),
+            None => receipt.rules.rules().get(index).is_some_and(|it| it.shadow && it.is_exemption()),
         };
         if is_passed_in_shadow {
             series.count_passed_in_shadow(index, decision);

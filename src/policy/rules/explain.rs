@@ -62,9 +62,7 @@ pub struct ChargedCounter {
 impl RuleSet {
     /// One finding for each rule, in the rules' order.
     pub fn explain(&self, facts: &Facts) -> Vec<Finding<'_>> {
-        let exempts = |rule: &Rule, reading: Reading| {
-            matches!(rule.effect, Effect::Exempt) && !rule.shadow && rule.applies(reading)
-        };
+        let exempts = |rule: &Rule, reading: Reading| rule.is_exemption() && !rule.shadow && rule.applies(reading);
         let is_liable = |&reading: &Reading| !self.rules().iter().any(|rule| exempts(rule, reading));
         let liable: Vec<_> = facts.readings().filter(is_liable).collect();
         self.rules().iter().enumerate().map(|(index, rule)| self.finding(index, rule, facts, &liable)).collect()

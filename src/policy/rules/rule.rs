@@ -91,6 +91,10 @@ impl Rule {
         if let Effect::Limit(limiting) = &self.effect { Some(limiting) } else { None }
     }
 
+    pub fn is_exemption(&self) -> bool {
+        matches!(self.effect, Effect::Exempt)
+    }
+
     pub fn is_from_flag(&self) -> bool {
         &*self.file == Self::FLAG
     }

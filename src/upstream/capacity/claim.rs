@@ -59,7 +59,7 @@ pub enum Affinity {
     At(u64),
 }
 
-/// Of the servers' positions.
+/// Of the servers' positions. Past 64 they share bits, which only ends a request's tries sooner.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ServerSet(u64);
 
