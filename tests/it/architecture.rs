@@ -82,8 +82,20 @@ fn paths(code: &str) -> Vec<Vec<&str>> {
     paths
 }
 
+/// The names that `code` defines at its top level.
+fn definitions(code: &str) -> BTreeSet<&str> {
+    let words =
+        code.lines().filter(|line| !line.starts_with(' ')).flat_map(|line| line.split([' ', '(', '<', ':', ';']));
+    let kinds = ["struct", "enum", "trait", "type", "fn", "const", "static"];
+    words.clone().zip(words.skip(1)).filter(|(kind, _)| kinds.contains(kind)).map(|(_, name)| name).collect()
+}
+
 /// The file that defines what `path` names in the file `from`, through any re-exports.
-fn definer<'m>(modules: &'m BTreeMap<Vec<String>, String>, from: &[String], path: &[&str]) -> Option<&'m Vec<String>> {
+fn definer<'m>(
+    modules: &BTreeMap<&'m Vec<String>, BTreeSet<&str>>,
+    from: &[String],
+    path: &[&str],
+) -> Option<&'m Vec<String>> {
     let (mut module, mut name) = (from.to_vec(), None);
     for &segment in path {
         match segment {
@@ -99,23 +111,20 @@ fn definer<'m>(modules: &'m BTreeMap<Vec<String>, String>, from: &[String], path
             }
         }
     }
-    let Some(name) = name else { return modules.get_key_value(&module).map(|(path, _)| path) };
-    let defines = |code: &str| {
-        let words =
-            code.lines().filter(|line| !line.starts_with(' ')).flat_map(|line| line.split([' ', '(', '<', ':', ';']));
-        words.clone().zip(words.skip(1)).any(|(kind, it)| {
-            it == name && ["struct", "enum", "trait", "type", "fn", "const", "static"].contains(&kind)
-        })
-    };
-    let mut below = modules.iter().filter(|(path, _)| module != from && path.starts_with(&module));
-    below.find(|(_, code)| !module.is_empty() && defines(code)).map(|(path, _)| path)
+    let Some(name) = name else { return modules.get_key_value(&module).map(|(path, _)| *path) };
+    if module == from || module.is_empty() {
+        return None;
+    }
+    let mut below = modules.iter().filter(|(path, _)| path.starts_with(&module));
+    below.find(|(_, defined)| defined.contains(name)).map(|(path, _)| *path)
 }
 
 #[test]
 fn no_files_import_each_other_in_a_circle() {
     let modules = modules();
+    let defined = modules.iter().map(|(path, code)| (path, definitions(code))).collect();
     let imports = |from: &Vec<String>, code: &str| {
-        let imported = paths(code).into_iter().filter_map(|path| definer(&modules, from, &path));
+        let imported = paths(code).into_iter().filter_map(|path| definer(&defined, from, &path));
         imported.filter(|it| *it != from).collect::<BTreeSet<_>>()
     };
     let mut left: BTreeMap<_, _> = modules.iter().map(|(from, code)| (from, imports(from, code))).collect();

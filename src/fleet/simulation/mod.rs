@@ -113,48 +113,44 @@ fn a_seed_plays_the_same_way_each_time() {
 /// A simulation in which nothing goes wrong would prove nothing.
 #[test]
 fn the_seeds_meet_every_kind_of_event() {
-    let mut seen = [0; 5];
-    for seed in 0..30 {
-        let world = play(seed).1;
-        let world = world.lock();
-        let ran_in_redis = |hold| world.executed.iter().any(|call| call.hold == hold && call.is_charged);
-        for decision in &world.decisions {
-            seen[usize::from(decision.fell_back) * 2 + usize::from(decision.passed)] += 1;
-            seen[4] += usize::from(decision.fell_back && ran_in_redis(decision.hold));
-        }
-    }
-    assert!(seen.iter().all(|&count| count >= 20), "refused, passed, the same by a share, lost replies: {seen:?}");
-}
-
-#[test]
-fn the_seeds_have_money_paid_in_every_way() {
-    let mut seen = [0; 5];
-    for seed in 0..60 {
-        let world = play(seed).1;
-        let world = world.lock();
-        let is_local = |sale: &&world::Sale| sale.is_served && sale.standing.is_none_or(|(_, it)| it.source.is_local());
-        seen[0] += world.sales.iter().filter(is_local).count();
-        for (customer, [_, credits, overage]) in world.records.iter().enumerate() {
-            seen[1] += usize::from(*credits > 0);
-            seen[2] += usize::from(*overage > 0);
-            seen[3] += usize::from(world.looks[&customer].statement.balance.debt > 0);
-        }
-        seen[4] += world.executed.iter().filter(|call| call.operation == crate::counters::Operation::Post).count();
-    }
-    assert!(seen.iter().all(|&count| count >= 20), "served without Redis, credits, overage, debts, posts: {seen:?}");
-}
-
-#[test]
-fn the_crowds_are_served_from_leases_and_wait_for_them() {
-    let mut seen = [0; 3];
+    let (mut decisions, mut money, mut visits) = ([0; 5], [0; 5], [0; 3]);
     for seed in 0..60 {
         let (scenario, world) = play(seed);
-        for visit in world.lock().visits.iter().filter(|visit| !visit.fell_back && scenario.latency > 0) {
-            let took = visit.answered.map_or(0, |answered| answered - visit.asked);
-            seen[0] += usize::from(visit.passed && took == 0);
-            seen[1] += usize::from(visit.passed && took > 100);
-            seen[2] += usize::from(visit.standing.is_some_and(|standing| standing.refusal.is_some()));
-        }
+        let world = world.lock();
+        count_decisions(&world, &mut decisions);
+        count_payments(&world, &mut money);
+        count_visits(&scenario, &world, &mut visits);
     }
-    assert!(seen.iter().all(|&count| count >= 10), "passed at once, passed after a wait, refused: {seen:?}");
+    let are_common = |seen: &[usize], least| seen.iter().all(|&count| count >= least);
+    assert!(are_common(&decisions, 40), "refused, passed, the same by a share, lost replies: {decisions:?}");
+    assert!(are_common(&money, 20), "served without Redis, credits, overage, debts, posts: {money:?}");
+    assert!(are_common(&visits, 10), "passed from a lease, passed after a wait, refused: {visits:?}");
+}
+
+fn count_decisions(world: &World, seen: &mut [usize; 5]) {
+    let ran_in_redis = |hold| world.executed.iter().any(|call| call.hold == hold && call.is_charged);
+    for decision in &world.decisions {
+        seen[usize::from(decision.fell_back) * 2 + usize::from(decision.passed)] += 1;
+        seen[4] += usize::from(decision.fell_back && ran_in_redis(decision.hold));
+    }
+}
+
+fn count_payments(world: &World, seen: &mut [usize; 5]) {
+    let is_local = |sale: &&world::Sale| sale.is_served && sale.standing.is_none_or(|(_, it)| it.source.is_local());
+    seen[0] += world.sales.iter().filter(is_local).count();
+    for (customer, [_, credits, overage]) in world.records.iter().enumerate() {
+        seen[1] += usize::from(*credits > 0);
+        seen[2] += usize::from(*overage > 0);
+        seen[3] += usize::from(world.looks[&customer].statement.balance.debt > 0);
+    }
+    seen[4] += world.executed.iter().filter(|call| call.operation == crate::counters::Operation::Post).count();
+}
+
+fn count_visits(scenario: &Scenario, world: &World, seen: &mut [usize; 3]) {
+    for visit in world.visits.iter().filter(|visit| !visit.fell_back && scenario.latency > 0) {
+        let took = visit.answered.map_or(0, |answered| answered - visit.asked);
+        seen[0] += usize::from(visit.passed && took == 0);
+        seen[1] += usize::from(visit.passed && took > 100);
+        seen[2] += usize::from(visit.standing.is_some_and(|standing| standing.refusal.is_some()));
+    }
 }
