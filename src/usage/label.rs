@@ -7,11 +7,9 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use crate::config::MeterSettings;
-use crate::policy::request::{Account, Conflict, Facts, Field, Reading, fingerprint};
+use crate::policy::request::{Account, Conflict, Facts, Field, Reading, abridged};
 use crate::telemetry::write_json_line;
 
-/// A longer value is cut, and ends with the fingerprint of the whole.
-const MAX_VALUE: usize = 512;
 /// How the label of a meter by server ends, until a server has answered.
 const NO_SERVER: &str = r#""server":null}"#;
 
@@ -139,11 +137,7 @@ impl Label {
     }
 
     fn push_value(&mut self, value: &str) {
-        self.push(&escaped(&value[..value.floor_char_boundary(MAX_VALUE)]));
-        if value.len() > MAX_VALUE {
-            self.push("...");
-            self.push(&fingerprint(value.as_bytes()));
-        }
+        self.push(&escaped(&abridged(value)));
     }
 
     fn push(&mut self, text: &str) {

@@ -28,14 +28,33 @@ pub struct RuleTest {
     pub steps: Vec<Step>,
 }
 
-/// Sends `count` requests, evenly spread over `duration`. A `wait` sends none.
 #[derive(Debug)]
 pub struct Step {
     pub place: Place,
+    /// A `wait` has none.
     pub request: Option<TestRequest>,
+    pub schedule: Schedule,
+    pub expected: Expectation,
+}
+
+/// When a step sends its requests.
+#[derive(Clone, Copy, Debug)]
+pub struct Schedule {
     pub count: u64,
     pub duration: Millis,
-    pub expected: Expectation,
+    /// So many in so long.
+    pace: (u64, Millis),
+}
+
+impl Schedule {
+    fn spread(count: u64, duration: Millis) -> Self {
+        Self { count, duration, pace: (count, duration) }
+    }
+
+    /// From the step's start.
+    pub fn times(self) -> impl Iterator<Item = Millis> {
+        (0..self.count).map(move |number| number.saturating_mul(self.pace.1) / self.pace.0)
+    }
 }
 
 #[derive(Debug)]
@@ -108,7 +127,7 @@ declare! {
         /// The claims of a verified token.
         claims = json(json!({"type": "object"}));
         /// An account's id and its other fields, or only the id. Its parent is written in the same way.
-        account = json(json!({"type": ["object", "string", "integer"]}));
+        account = json(json!({"type": ["object", "string"]}));
         /// The status that the upstream answers with.
         status: u16 = whole(100..=599), default 200;
     }
@@ -152,28 +171,26 @@ fn step(entry: Entry) -> Option<Step> {
     let (record, place) = (StepFields::record(entry)?, entry.place());
     if record.wait().is_given() {
         forbid_each!(record.{request, send, r#for, expect}, "with wait", "give the wait a step of its own");
-        let duration = record.wait().get()?.as_millis() as Millis;
-        return Some(Step { place, request: None, count: 0, duration, expected: Expectation::default() });
+        let schedule = Schedule::spread(0, record.wait().get()?.as_millis() as Millis);
+        return Some(Step { place, request: None, schedule, expected: Expectation::default() });
     }
-    let (request, sending) = (record.request().required("{url: /}").read(request), sending(&record));
-    let (count, duration) = sending?;
-    let expected = record.expect().entry().map_or(Some(Expectation::default()), |entry| expectation(entry, count));
-    Some(Step { place, request: Some(request?), count, duration, expected: expected? })
+    let (request, schedule) = (record.request().required("{url: /}").read(request), schedule(&record)?);
+    let expected = record.expect().entry().map_or(Some(Expectation::default()), |it| expectation(it, schedule.count));
+    Some(Step { place, request: Some(request?), schedule, expected: expected? })
 }
 
-/// How many requests, and over how long.
-fn sending(record: &StepFields) -> Option<(u64, Millis)> {
+fn schedule(record: &StepFields) -> Option<Schedule> {
     let duration = record.r#for().get().map_or(0, |duration| duration.as_millis() as Millis);
-    let Some(send) = record.send().entry() else { return Some((1, duration)) };
+    let Some(send) = record.send().entry() else { return Some(Schedule::spread(1, duration)) };
     if !send.scalar().is_some_and(|text| text.contains('/') || text.to_lowercase().contains("per")) {
-        return Some((send.number(1..=MAX_COUNT)?, duration));
+        return Some(Schedule::spread(send.number(1..=MAX_COUNT)?, duration));
     }
     let Rate { count: count @ 1.., period: Period::Span(period) } = send.parse(str::parse)? else {
         return send.expected("a rate above 0 whose window has a fixed length, such as 50/second or 100/day");
     };
     record.r#for().required("1m").get()?;
     let all = (u128::from(count) * u128::from(duration)).div_ceil(period.into());
-    Some((all.try_into().unwrap_or(u64::MAX), duration))
+    Some(Schedule { count: all.try_into().unwrap_or(u64::MAX), duration, pace: (count, period) })
 }
 
 fn expectation(entry: Entry, sent: u64) -> Option<Expectation> {

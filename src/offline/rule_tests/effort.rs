@@ -23,14 +23,18 @@ pub fn excess(loaded: &Loaded) -> Option<(&Place, ConfigError)> {
         left = left.saturating_sub(PER_TEST + weights.len() as u64);
         for step in &test.steps {
             let each = step.request.as_ref().map_or(1, |request| of_request(request, &weights, loaded));
-            time += step.duration;
-            let (problem, fix) = if step.count > left / each {
-                let fix = format!("it sends {} requests, and the tests have room for {} more", step.count, left / each);
+            time += step.schedule.duration;
+            let (problem, fix) = if step.schedule.count > left / each {
+                let fix = format!(
+                    "it sends {} requests, and the tests have room for {} more",
+                    step.schedule.count,
+                    left / each
+                );
                 ("would take too long", fix + "; use a wait, or a smaller limit")
             } else if time > MOST_YEARS * 366 * DAY {
                 ("lasts too long", format!("a test may span {MOST_YEARS} years"))
             } else {
-                left -= step.count * each;
+                left -= step.schedule.count * each;
                 continue;
             };
             return Some((&step.place, ConfigError::new(format!("test {} {problem}", test.name), fix)));

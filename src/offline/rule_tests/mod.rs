@@ -19,8 +19,8 @@ pub fn run_tests(loaded: &Loaded) -> Result<(), Diagnostics> {
 /// Once `is_wanted` is false, no more requests are sent, and the result means nothing.
 pub fn run_tests_while(loaded: &Loaded, is_wanted: &dyn Fn() -> bool) -> Result<(), Diagnostics> {
     Diagnostics::unless_none(effort::excess(loaded))?;
-    // Rules that are tested on their own must read a model call as their gateway will.
     let Loaded { settings, rules, tests, .. } = loaded;
+    // Rules that are tested on their own must read a model call as their gateway will.
     let lacks_model_api = settings.upstreams.is_empty() && settings.decisions.is_none() && rules.counts_tokens();
     let completed = lacks_model_api.then(|| Settings { upstreams: UpstreamSettings::stand_ins(), ..settings.clone() });
     let settings = completed.as_ref().unwrap_or(settings);

@@ -43,14 +43,14 @@ impl<'a> Rehearsal<'a> {
 
     pub fn play(&self, step: &Step, is_wanted: &dyn Fn() -> bool) -> Result<(), ConfigError> {
         let (settings, rules, start) = (self.settings, self.rules, self.now.get());
-        let mut tally = Tally::new(&step.expected, step.count, rules);
+        let mut tally = Tally::new(&step.expected, step.schedule.count, rules);
         if let Some(request) = &step.request {
             let mut head = request.head.clone();
             hygiene::clean_request(&mut head, request.ip, &settings.identity).map_err(|flaw| {
                 ConfigError::new(format!("the gateway would answer {} before any rule", flaw.status().as_u16()), flaw)
             })?;
-            for number in (0..step.count).take_while(|_| is_wanted()) {
-                self.now.set(start + number * step.duration / step.count);
+            for time in step.schedule.times().take_while(|_| is_wanted()) {
+                self.now.set(start + time);
                 let mut passage = Passage::new(settings, rules, facts_of(request, &head, settings), DoorOptions::PROXY);
                 // Rules can be tested with a configuration that has no upstream for the request.
                 passage.options.routes = passage.has_upstream();
@@ -61,7 +61,7 @@ impl<'a> Rehearsal<'a> {
                 inquire(self, &mut passage, KnownBody::Whole(&request.body), answer).now_or_never();
             }
         }
-        self.now.set(start + step.duration);
+        self.now.set(start + step.schedule.duration);
         tally.conclude()
     }
 }

@@ -8,11 +8,13 @@ use serde_json::Value;
 use crate::pipeline::descriptors::CALLERS_LIMIT;
 use crate::pipeline::receipt::Receipt;
 use crate::policy::Refusal;
-use crate::policy::request::{Facts, Field};
+use crate::policy::request::{Facts, Field, abridged};
 use crate::telemetry::{AccessLog, Exporter, LogEntry, RuleDecision, RuleHit, Traced};
 
 /// What nginx logs for a client that left before any answer.
 const CLIENT_LEFT: u16 = 499;
+/// Of one field. A client must not be able to make its line too long to be written.
+const MOST_VALUES: usize = 100;
 
 pub fn log(receipt: &Receipt, access_log: Option<&AccessLog>, fields: &[Field], spans: &Exporter) {
     if access_log.is_none() && receipt.span.is_none() {
@@ -78,13 +80,13 @@ pub fn log(receipt: &Receipt, access_log: Option<&AccessLog>, fields: &[Field], 
 
 /// A lone value is logged as it is counted, so that a replay finds the same client.
 fn logged_value(field: &Field, facts: &Facts) -> Value {
-    let show = |value: &[u8]| Value::from(facts.identity().redaction.show(field, value));
+    let show = |value: &[u8]| Value::from(abridged(&facts.identity().redaction.show(field, value)));
     match &facts.values(field)[..] {
         [] => Value::Null,
         [value] if matches!(field, Field::Body(_)) => {
             show(facts.key_value(field).ok().flatten().as_ref().unwrap_or(value))
         }
         [value] => show(value),
-        values => values.iter().map(|value| show(value)).collect(),
+        values => values.iter().take(MOST_VALUES).map(|value| show(value)).collect(),
     }
 }

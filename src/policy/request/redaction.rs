@@ -61,6 +61,15 @@ fn is_a_secret(column: &str) -> bool {
     ["key", "token", "secret", "password"].into_iter().any(|word| column.ends_with(word))
 }
 
+/// A long value is cut, and ends with the fingerprint of the whole, so that it still differs from every other.
+pub fn abridged(value: &str) -> Cow<'_, str> {
+    const LONGEST: usize = 512;
+    if value.len() <= LONGEST {
+        return value.into();
+    }
+    format!("{}...{}", &value[..value.floor_char_boundary(LONGEST)], fingerprint(value.as_bytes())).into()
+}
+
 /// Enough to tell secrets apart, and to recognise one that you hold.
 pub fn fingerprint(secret: &[u8]) -> String {
     let leading = Sha256::digest(secret).iter().take(6).fold(0, |bits, &byte| bits << 8 | u64::from(byte));

@@ -104,15 +104,15 @@ impl PathPattern {
         self.runs.iter().enumerate().find_map(|(index, run)| Some((index, run.iter().position(is_it)?)))
     }
 
-    /// Whether it fits every path that `other` does. Only a wildcard fits the samples' stand-ins for wildcards.
-    fn covers(&self, other: &Self) -> bool {
+    /// A path that it fits, with so many segments for each `**`. Only a wildcard fits what stands for a wildcard here.
+    fn sample(&self, gap: usize) -> String {
         let sample = |segment: &Segment| match segment {
             Segment::Literal(text) => format!("/{text}"),
             Segment::Glob(glob) => format!("/{}", String::from_utf8_lossy(&glob.sample())),
             Segment::Param(_) => format!("/{WILD}"),
         };
-        let runs: Vec<String> = other.runs.iter().map(|run| run.iter().map(sample).collect()).collect();
-        [0, MAX_SEGMENTS + 1].iter().all(|&gap| self.places(&runs.join(&format!("/{WILD}").repeat(gap))).is_some())
+        let runs: Vec<String> = self.runs.iter().map(|run| run.iter().map(sample).collect()).collect();
+        runs.join(&format!("/{WILD}").repeat(gap))
     }
 }
 
@@ -231,8 +231,14 @@ impl PathSet {
         if run == 0 { path } else { pattern.places(path)?[run] }.split('/').nth(index + 1)
     }
 
+    /// Whether each of the other's patterns has one here that fits both its shortest paths and its longest.
     pub(super) fn covers(&self, other: &Self) -> bool {
-        other.patterns.iter().all(|theirs| self.patterns.iter().any(|ours| ours.covers(theirs)))
+        other.patterns.iter().all(|theirs| {
+            let mut is_covered = false;
+            let fits_longest = |&ours: &usize| self.patterns[ours].places(&theirs.sample(MAX_SEGMENTS + 1)).is_some();
+            self.trie.find(&theirs.sample(0), &mut |found| is_covered |= found.iter().any(fits_longest));
+            is_covered
+        })
     }
 
     pub(super) fn always_captures(&self, param: &str) -> bool {

@@ -48,6 +48,16 @@ async fn a_repeated_field_is_logged_as_a_list_and_refused_again() {
 }
 
 #[tokio::test]
+async fn a_huge_value_is_cut_and_still_told_from_others() {
+    let gateway = Setup::new("rules: []").config("log: {access: access.log, fields: body.q}").start().await;
+    for end in ["a", "b"] {
+        gateway.post("/").body(json!({"q": "x".repeat(1_100_000) + end}).to_string()).await;
+    }
+    let logged = Vec::from_iter(gateway.access_log(2).await.iter().map(|line| line["fields"]["body.q"].to_string()));
+    assert!(logged[0] != logged[1] && (512..600).contains(&logged[0].len()), "{logged:?}");
+}
+
+#[tokio::test]
 async fn a_report_counts_by_what_another_server_has_logged_or_says_that_it_has_not() {
     let log = [line("192.0.2.1", 0, "/?t=a"), line("192.0.2.1", 1, "/?t=b"), line("192.0.2.2", 1, "/?t=b")].concat();
     assert_eq!(report("--by query.t", &[&log]).await["top"], top(&[("b", 2), ("a", 1)]));

@@ -97,6 +97,8 @@ async fn the_clock_starts_with_a_month_and_moves_only_as_the_steps_say() {
         "{request: /, send: 5, for: 5s, expect: allowed}",
     ];
     assert_passes("{name: a, limit: 1/second}", &paced).await;
+    assert_passes("{name: a, limit: 1/minute}", &["{request: /, send: 1/minute, for: 90s, expect: {allowed: 2}}"])
+        .await;
     let banned = [
         "{request: {status: 200}, send: 9, expect: allowed}",
         "{request: {status: 401}, send: 9, expect: {allowed: 2, limited_by: a}}",

@@ -4,10 +4,10 @@ What was written is lost, so a number or a boolean is accepted only in a field t
 */}}
 
 {{- define "penstock.typedFields" -}}
-ask_for_usage assume_output audio_input audio_output backup buffer burst cache_write cache_write_long cached capacity
-concurrency cost count_status credentials default each gateways image_input image_output input ipv4_prefix ipv6_prefix max_body
+allowed ask_for_usage assume_output audio_input audio_output backup blocked buffer burst cache_write cache_write_long cached capacity
+concurrency cost count_status credentials default each gateways image_input image_output input ipv4_prefix ipv6_prefix limited max_body
 max_body_memory max_connections max_keys max_requests nodelay output overage proxy_protocol queue quota_mode resets_on
-sample shadow sharded slots status tiers tokens weight workers
+sample send shadow sharded slots status tiers tokens weight workers
 {{- end -}}
 
 {{/* A line for each place in `value` that Helm may have changed. `typed`: it is meant to be a number or a boolean. */}}

@@ -1,3 +1,13 @@
+tests:
+  - name: a client that has made too many links can still follow them
+    steps:
+      - {request: {url: /api/links, method: POST}, send: 20, expect: {limited_by: create}}
+      - {request: {url: /abc, status: 301}, expect: allowed}
+
+  - name: guessing at codes is stopped
+    steps:
+      - {request: {url: /abc, status: 404}, send: 10/second, for: 1m, expect: {limited_by: guessing}}
+
 rules:
   # A link is kept for good, so making one is limited by the minute and by the day.
   - name: create
@@ -22,13 +32,3 @@ rules:
     limit: 100/minute
     count_status: [404]
     ban: 10m
-
-tests:
-  - name: a client that has made too many links can still follow them
-    steps:
-      - {request: {url: /api/links, method: POST}, send: 20, expect: {limited_by: create}}
-      - {request: {url: /abc, status: 301}, expect: allowed}
-
-  - name: guessing at codes is stopped
-    steps:
-      - {request: {url: /abc, status: 404}, send: 10/second, for: 1m, expect: {limited_by: guessing}}
