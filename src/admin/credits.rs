@@ -128,7 +128,7 @@ fn charges<'a>(
     let charges: Charges = counter.rule.tiers().map(|tier| counter.charge(tier)).collect();
     if charges.iter().any(|charge| charge.tier.is_concurrency()) {
         return Err(AdminError::bad_request("The rule limits concurrency, which takes no credits."));
-    } else if charges.iter().any(|charge| charge.tier.terms.is_local) {
+    } else if charges.iter().any(|charge| charge.tier.terms.is_per_gateway) {
         return Err(AdminError::bad_request("The rule has scope: gateway, and credits belong to the whole fleet."));
     }
     Ok((counter, charges))

@@ -54,7 +54,7 @@ impl<'a> Attempt<'a> {
     pub async fn decide(&self, updates: &[CounterUpdate]) -> Standings {
         let (store, asked) = (self.store, Instant::now());
         let draw = store.leases.draw(updates, asked);
-        let standings = if draw.len() == 0 && !updates.iter().any(|update| update.tier.terms.is_local) {
+        let standings = if draw.len() == 0 && !updates.iter().any(|update| update.tier.terms.is_per_gateway) {
             self.decide_in_redis(updates).await
         } else {
             Box::pin(self.decide_partly_here(updates, draw)).await
@@ -73,11 +73,11 @@ impl<'a> Attempt<'a> {
             self.store.memory.apply(operation, self.hold, updates, Scope::Whole, self.clerk.books.clock.now())
         };
         let (own, mut standings) =
-            (Subset::of(updates, |_, update| update.tier.terms.is_local), vec![None; updates.len()]);
+            (Subset::of(updates, |_, update| update.tier.terms.is_per_gateway), vec![None; updates.len()]);
         own.merge(in_memory(Operation::Decide, &own.updates), &mut standings);
         let passed_here = !refused(updates, &standings);
         let is_for_redis = |index, update: &CounterUpdate| {
-            !update.tier.terms.is_local && !draw.covers(index) && (passed_here || update.is_forced())
+            !update.tier.terms.is_per_gateway && !draw.covers(index) && (passed_here || update.is_forced())
         };
         let rest = Subset::of(updates, is_for_redis);
         if !rest.updates.is_empty() {
@@ -86,7 +86,8 @@ impl<'a> Attempt<'a> {
 
         let passes = !refused(updates, &standings);
         if passed_here && !passes {
-            for (update, standing) in updates.iter().zip(&mut standings).filter(|(it, _)| it.tier.terms.is_local) {
+            for (update, standing) in updates.iter().zip(&mut standings).filter(|(it, _)| it.tier.terms.is_per_gateway)
+            {
                 let undo = standing.as_ref().and_then(|standing| update.undoing(standing, true));
                 let release = (update.held > 0).then(|| (Operation::Settle, update.released()));
                 if let Some((operation, undo)) = undo.map(|undo| (Operation::Refund, undo)).or(release) {
@@ -125,7 +126,7 @@ impl<'a> Attempt<'a> {
     pub async fn settle(&self, updates: &[CounterUpdate]) -> Standings {
         let store = self.store;
         let in_redis = |update: &CounterUpdate| {
-            (update.tier.terms.is_local || !store.memory.is_holding(self.hold, update))
+            (update.tier.terms.is_per_gateway || !store.memory.is_holding(self.hold, update))
                 .then(|| self.destination(update))
         };
         in_groups(updates, in_redis, async |in_redis, group| match in_redis {
@@ -158,7 +159,7 @@ impl<'a> Attempt<'a> {
     pub async fn settle_once(&self, updates: &[CounterUpdate]) -> Result<Standings, ScriptFailure> {
         let has_doubt = Cell::new(false);
         let group_of =
-            |update: &CounterUpdate| (update.tier.terms.is_local, self.store.servers.key_group(update.client));
+            |update: &CounterUpdate| (update.tier.terms.is_per_gateway, self.store.servers.key_group(update.client));
         let standings = in_groups(updates, group_of, async |_, group| {
             self.send(Operation::Settle, group).await.unwrap_or_else(|error| {
                 has_doubt.set(has_doubt.get() || error.may_have_run);
@@ -222,7 +223,7 @@ impl<'a> Attempt<'a> {
     }
 
     fn destination(&self, update: &CounterUpdate) -> Destination {
-        if update.tier.terms.is_local {
+        if update.tier.terms.is_per_gateway {
             Destination::Memory
         } else if self.is_unreadable(update) {
             Destination::Fallback(FailureCause::Key)
@@ -306,7 +307,7 @@ impl<'a> Attempt<'a> {
     }
 
     async fn send(&self, operation: Operation, updates: &[CounterUpdate]) -> Result<Standings, ScriptFailure> {
-        if updates.iter().any(|update| update.stamp.is_some() || update.tier.terms.is_local) {
+        if updates.iter().any(|update| update.stamp.is_some() || update.tier.terms.is_per_gateway) {
             Box::pin(self.clerk.call(self.urgency, operation, self.hold, &mut updates.to_vec())).await
         } else {
             self.clients.script.call(self.urgency, operation, self.hold, updates).await

@@ -114,7 +114,7 @@ impl RefusalCache {
         let mut whole = None;
         for (update, standing) in updates.iter().zip(standings).filter(|(update, _)| can_repeat(update)) {
             let Some(standing @ Standing { refusal: Some(refusal @ (Refusal::Spent | Refusal::Banned)), .. }) =
-                standing.filter(|_| !update.tier.terms.is_local)
+                standing.filter(|_| !update.tier.terms.is_per_gateway)
             else {
                 self.forget(update);
                 continue;

@@ -34,7 +34,8 @@ impl Session {
         standings: &mut Few<Option<Standing>>,
     ) -> bool {
         self.books().stamp_all(updates);
-        let Some(store) = self.books().redis.as_ref().filter(|_| !updates.iter().all(|it| it.tier.terms.is_local))
+        let Some(store) =
+            self.books().redis.as_ref().filter(|_| !updates.iter().all(|it| it.tier.terms.is_per_gateway))
         else {
             return self.clerk.decide_in_memory(hold, updates, standings);
         };
@@ -102,7 +103,7 @@ impl Session {
         };
         let mut updates = self.books().stamped(updates).into_owned();
         updates.retain(|update| {
-            !update.is_permit() && !update.tier.terms.is_local && store.on_failure(update) == OnFailure::Local
+            !update.is_permit() && !update.tier.terms.is_per_gateway && store.on_failure(update) == OnFailure::Local
         });
         updates.retain(|update| self.memory.is_holding(hold, update) || !store.servers.is_up_for(update));
         attempt.prepare_shares(&updates).await;
@@ -137,7 +138,8 @@ impl Session {
         let is_held_here = |update: &&CounterUpdate| self.memory.is_holding(hold, update);
         let held_here: CounterUpdates = updates.iter().filter(is_held_here).cloned().collect();
         self.memory.apply(Operation::Renew, hold, &held_here, store.share(), self.now());
-        let in_redis = updates.iter().filter(|it| (it.is_permit() || !is_held_here(it)) && !it.tier.terms.is_local);
+        let in_redis =
+            updates.iter().filter(|it| (it.is_permit() || !is_held_here(it)) && !it.tier.terms.is_per_gateway);
         let renew = |update| clients.script.call(Urgency::Background, Operation::Renew, hold, slice::from_ref(update));
         join_all(in_redis.map(renew)).await;
     }
@@ -172,7 +174,7 @@ impl Session {
         }
         self.clerk.clear(updates).await?;
         for update in updates {
-            if let Some((store, clients)) = redis.filter(|_| !update.tier.terms.is_local) {
+            if let Some((store, clients)) = redis.filter(|_| !update.tier.terms.is_per_gateway) {
                 clients.commands.clear(update).await?;
                 store.refusals.forget(update);
                 store.backlog.take_usage_of(update);

@@ -71,7 +71,7 @@ pub struct Terms {
     /// Replaces the store's setting.
     pub on_failure: Option<OnFailure>,
     /// `scope: gateway`. Each gateway counts in its own memory, even with Redis.
-    pub is_local: bool,
+    pub is_per_gateway: bool,
 }
 
 /// An allowance with its terms and the names of its records. Built when rules load.

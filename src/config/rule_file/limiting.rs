@@ -39,9 +39,9 @@ pub fn read(
         ban: rule.ban().get().and_then(|ban| ban.as_millis().try_into().ok()),
         shadow,
         on_failure: rule.on_failure().get(),
-        is_local: rule.scope().get(),
+        is_per_gateway: rule.scope().get(),
     };
-    if terms.is_local {
+    if terms.is_per_gateway {
         forbid_each!(rule.{on_failure, overage}, "with \"scope: gateway\"", "remove it, or count for the whole fleet");
     }
     let counting = Counting::read(rule, &overrides);

@@ -130,7 +130,7 @@ impl Clerk {
         hold: HoldId,
         updates: &[CounterUpdate],
     ) -> Result<Standings, ScriptFailure> {
-        match self.redis.as_ref().filter(|_| !updates.iter().any(|update| update.tier.terms.is_local)) {
+        match self.redis.as_ref().filter(|_| !updates.iter().any(|update| update.tier.terms.is_per_gateway)) {
             Some(redis) => redis.script.call(urgency, operation, hold, updates).await,
             None => Ok(self.books.memory.apply(operation, hold, updates, Scope::Whole, self.books.clock.now())),
         }

@@ -128,7 +128,7 @@ impl Bookkeeping {
 
     /// Whether it is counted in this process though there is a Redis.
     pub fn is_apart(&self, tier: &Tier) -> bool {
-        tier.terms.is_local && self.redis.is_some()
+        tier.terms.is_per_gateway && self.redis.is_some()
     }
 
     /// As [`Self::stamped`], in place.

@@ -36,7 +36,7 @@ pub fn is_leasable(update: &CounterUpdate) -> bool {
         .is_some_and(|limit| counts_in_bulk(limit.algorithm) && limit.capacity / 100 >= FEWEST_REQUESTS * update.cost)
         && is_plain
         && update.is_final
-        && !(update.has_holds() || update.overage || tier.terms.shadow || tier.terms.is_local)
+        && !(update.has_holds() || update.overage || tier.terms.shadow || tier.terms.is_per_gateway)
 }
 
 /// Redis leases nothing of a limit's last tenth. Asking stops a little before that.

@@ -140,7 +140,7 @@ struct WrittenCharge {
     #[prost(bool, tag = "14")]
     is_account: bool,
     #[prost(bool, tag = "15")]
-    is_local: bool,
+    is_per_gateway: bool,
 }
 
 impl WrittenCharge {
@@ -160,7 +160,7 @@ impl WrittenCharge {
             count_status: terms.count_status.iter().flat_map(|it| [*it.start(), *it.end()]).map(u32::from).collect(),
             on_failure: index_of(&POLICIES, &terms.on_failure),
             shadow: terms.shadow,
-            is_local: terms.is_local,
+            is_per_gateway: terms.is_per_gateway,
             is_account: charge.is_account,
         }
     }
@@ -175,7 +175,7 @@ impl WrittenCharge {
             count_status: self.count_status.as_chunks().0.iter().map(|&[from, to]| from as u16..=to as u16).collect(),
             response_costs: true,
             shadow: self.shadow,
-            is_local: self.is_local,
+            is_per_gateway: self.is_per_gateway,
             on_failure: *POLICIES.get(self.on_failure as usize)?,
             ..Terms::default()
         };

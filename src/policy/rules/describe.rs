@@ -81,7 +81,8 @@ fn describe_limiting(
     spelling: Spelling,
 ) {
     // The rule says `shadow` itself, and `response_costs` follows from its costs.
-    let Terms { count_status: statuses, unit, ban, on_failure, is_local, shadow: _, response_costs: _ } = &tier.terms;
+    let Terms { count_status: statuses, unit, ban, on_failure, is_per_gateway, shadow: _, response_costs: _ } =
+        &tier.terms;
     rule.set("renamed_from", tier.renamed_from());
     rule.set("key", key.names());
     let if_missing = match key.if_missing {
@@ -104,7 +105,7 @@ fn describe_limiting(
     rule.set("count_status", (!statuses.is_empty()).then(|| statuses.iter().map(status).collect::<Value>()));
     rule.set("ban", ban.map(|ban| humantime::format_duration(Duration::from_millis(ban)).to_string()));
     rule.set("on_failure", on_failure.map(OnFailure::name));
-    rule.set("scope", is_local.then_some("gateway"));
+    rule.set("scope", is_per_gateway.then_some("gateway"));
     billing.describe(&mut rule.0, &|it| condition(it, spelling));
 }
 
