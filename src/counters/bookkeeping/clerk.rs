@@ -451,6 +451,7 @@ struct Underway<'a> {
     books: &'a Bookkeeping,
     operation: Operation,
     updates: &'a [CounterUpdate],
+    asked: Millis,
 }
 
 impl<'a> Underway<'a> {
@@ -465,14 +466,14 @@ impl<'a> Underway<'a> {
             let slip = charges.then(|| {
                 books.tabs.with(update, now, |tab, numbering| {
                     let kept = tab.open_slip(update, numbering);
-                    (kept.calls, kept.slip.time) = (kept.calls + 1, now);
+                    kept.calls += 1;
                     kept.slip.number
                 })
             });
             let (slip, needs_copy) = (slip.unwrap_or(0), needs_copy && books.has_database());
             update.stamp = update.stamp.map(|stamp| Stamp { slip, needs_copy, ..stamp });
         }
-        Self { books, operation, updates }
+        Self { books, operation, updates, asked: now }
     }
 
     fn end(mut self, mut answer: Result<Standings, ScriptFailure>) -> Result<Standings, ScriptFailure> {
@@ -483,7 +484,7 @@ impl<'a> Underway<'a> {
 
     fn enter(&mut self, standings: &mut [Option<Standing>], has_doubt: bool) {
         let (books, operation, updates) = (self.books, self.operation, std::mem::take(&mut self.updates));
-        let entry = Entry { now: books.clock.now(), has_database: books.has_database() };
+        let entry = Entry { asked: self.asked, now: books.clock.now(), has_database: books.has_database() };
         for (index, update) in updates.iter().enumerate().filter(|(_, update)| reads_counter(operation, update)) {
             let number = update.stamp.map_or(0, |stamp| stamp.slip);
             // Only a share needs to know where a client stood.
@@ -502,7 +503,7 @@ impl<'a> Underway<'a> {
                 if let Some(kept) = tab.own_slip(number) {
                     kept.calls -= 1;
                     if has_doubt {
-                        kept.edit().has_doubt = true;
+                        kept.edit().doubt(entry.asked);
                         kept.doubted = kept.doubted.saturating_add(update.cost);
                     }
                 }

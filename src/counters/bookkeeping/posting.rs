@@ -21,7 +21,7 @@ const SLIPS_AT_ONCE: usize = 5_000;
 /// Small enough to leave Redis to live requests.
 pub(super) const CALLS_AT_ONCE: usize = 512;
 
-/// A slip that has been in a call since then has a fresh mark anyway.
+/// A slip that has been charged since then has a fresh mark anyway.
 const QUIET: Millis = 2_000;
 
 /// A copy of a slip that is being posted, with an update on its counter.

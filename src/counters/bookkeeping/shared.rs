@@ -201,8 +201,8 @@ impl Bookkeeping {
         let (now, heard) = (self.clock.now(), update.heard(Operation::Refund, update.cost, (0, 0), 0));
         self.tabs.with(update, now, |tab, numbering| {
             let slip = tab.unsent_slip(update, numbering).edit();
-            (slip.has_doubt, slip.time) = (true, now);
-            slip.hear(heard);
+            slip.doubt(now);
+            slip.hear(heard, now);
             if self.has_database() {
                 let run = Run {
                     by_limit: heard.counted,

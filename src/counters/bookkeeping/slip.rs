@@ -22,7 +22,7 @@ pub struct Slip {
     pub tab: u64,
     #[prost(uint64, tag = "2")]
     pub number: u64,
-    /// When it was last in a call to the store.
+    /// When its mark may last have changed. A call that charges nothing leaves the mark to age.
     #[prost(uint64, tag = "3")]
     pub time: Millis,
     /// The store's mark may differ from [`Self::heard`]: a reply was lost, or a refund did not arrive.
@@ -106,7 +106,14 @@ impl Slip {
         Heard { counted: self.counted, credits: self.credits, overage: self.overage, expires: self.expires }
     }
 
-    pub fn hear(&mut self, heard: Heard) {
+    pub fn doubt(&mut self, time: Millis) {
+        (self.has_doubt, self.time) = (true, self.time.max(time));
+    }
+
+    pub fn hear(&mut self, heard: Heard, time: Millis) {
+        if !heard.is_nothing() {
+            self.time = self.time.max(time);
+        }
         let Heard { counted, credits, overage, expires } = self.heard() + heard;
         (self.counted, self.credits, self.overage, self.expires) = (counted, credits, overage, expires);
     }

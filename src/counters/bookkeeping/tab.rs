@@ -226,7 +226,7 @@ impl Tab {
         let is_charged =
             !heard.is_nothing() || undone.is_some() || (operation == Operation::Settle && update.claim().is_none());
         let Some(kept) = self.own_slip(number).filter(|_| is_charged) else { return };
-        kept.edit().hear(heard);
+        kept.edit().hear(heard, entry.asked);
         if !entry.has_database {
             return;
         }
@@ -305,6 +305,8 @@ impl Tab {
 /// When and where something is entered on a tab.
 #[derive(Clone, Copy)]
 pub struct Entry {
+    /// When the call was made.
+    pub asked: Millis,
     pub now: Millis,
     pub has_database: bool,
 }

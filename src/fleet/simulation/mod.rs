@@ -35,16 +35,20 @@ use futures_util::future::{join_all, join3};
 use tokio::runtime;
 use tokio::task::{LocalSet, spawn_local};
 
-use self::scenario::Scenario;
+use self::scenario::{FaultKind, Scenario};
 use self::world::{SharedWorld, World};
 
-/// Plays one seed, and returns all that happened.
 fn play(seed: u64) -> (Rc<Scenario>, SharedWorld) {
+    play_out(Scenario::new(seed))
+}
+
+/// Returns all that happened.
+fn play_out(scenario: Scenario) -> (Rc<Scenario>, SharedWorld) {
     // The store's own jitter and names come from this thread's generator.
-    fastrand::seed(seed);
+    fastrand::seed(scenario.seed);
     let runtime = runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
     LocalSet::new().block_on(&runtime, async {
-        let scenario = Rc::new(Scenario::new(seed));
+        let scenario = Rc::new(scenario);
         let world = World::new(&scenario);
         let gateways = (0..scenario.gateways).map(|it| spawn_local(gateway::run(scenario.clone(), it, world.clone())));
         let faults = scenario.faults.iter().map(|fault| world::inflict(&scenario, &world, fault));
@@ -96,6 +100,28 @@ fn a_gateway_that_stops_while_redis_is_frozen_leaves_its_lease_to_the_next() {
 #[test]
 fn a_lease_that_waiting_requests_have_drawn_empty_is_not_renewed_in_a_loop() {
     assert_eq!(check(18_209), Ok(()));
+}
+
+#[test]
+fn a_customer_that_keeps_asking_through_a_long_outage_of_the_database_gets_no_more_than_it_has() {
+    let has_both = |scenario: &Scenario| scenario.has_database && scenario.settings.redis.is_some();
+    let kinds = [FaultKind::DatabaseAway, FaultKind::DatabaseFrozen, FaultKind::DatabaseCut(1), FaultKind::LostCommits];
+    for (scenario, kind) in (0..).map(Scenario::new).filter(has_both).zip(kinds.repeat(3)) {
+        let (scenario, world) = play_out(scenario.with_one_long_fault(kind));
+        let world = world.lock();
+        assert_eq!(audit::check(&scenario, &world), Ok(()));
+        for (number, customer) in scenario.customers.iter().enumerate().filter(|(_, it)| !it.has_overage) {
+            let served =
+                world.sales.iter().filter(|sale| sale.is_served).map(|sale| &scenario.purchases[sale.purchase]);
+            let served = served.filter(|purchase| purchase.customer == number).count() as u64;
+            assert_eq!(
+                served,
+                customer.limit() + customer.granted(),
+                "seed {}: {customer:?}\n{scenario}",
+                scenario.seed
+            );
+        }
+    }
 }
 
 #[test]

@@ -8,7 +8,7 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use super::crowd::Crowd;
-use super::customers::{CUSTOMERS, Customer, Purchase, customers};
+use super::customers::{CUSTOMERS, Customer, Purchase, Style, customers};
 use crate::counters::{CounterUpdate, CounterUpdates, HoldId, StoreSettings};
 use crate::policy::algorithm::{Algorithm, DAY, Limit, Millis, Window};
 use crate::policy::{Allowance, Charge, ClientId, OnFailure, Terms, Tier};
@@ -144,7 +144,9 @@ impl Scenario {
             ..StoreSettings::default()
         };
         let (workers, latency) = (rng.usize(1..=2), rng.choice([0, 0, 1, 3, 10]).unwrap());
-        let (tiers, faults) = (tiers(rng), faults(rng, gateways, has_database));
+        // The longer one outlasts a mark that nobody keeps fresh.
+        let longest_database_fault = if seed % 4 == 2 { 12_000 } else { 4_000 };
+        let (tiers, faults) = (tiers(rng), faults(rng, gateways, has_database.then_some(longest_database_fault)));
         let audit = faults.iter().map(|fault| fault.span.end).max().unwrap() + SETTLING;
         let lives = (0..gateways).flat_map(|gateway| lives(rng, gateway, &faults, audit)).collect();
         let customers = customers(rng, 200, |rng| moment(rng, &faults));
@@ -179,6 +181,26 @@ impl Scenario {
         scenario.requests.sort_by_key(|request| request.at);
         scenario.crowd = (has_redis && rng.u8(..4) == 0).then(|| Crowd::new(rng, &scenario));
         scenario
+    }
+
+    /// The same deployment with nothing else amiss. Its customers ask for one unit after the other, at every gateway,
+    /// from before the fault until well after it.
+    pub fn with_one_long_fault(mut self, kind: FaultKind) -> Self {
+        let (rng, span) = (&mut Rng::with_seed(self.seed), 2 * WARM_UP..2 * WARM_UP + LONG_OUTAGE);
+        self.purchases.clear();
+        for customer in &mut self.customers {
+            customer.style = Style::Plain;
+            customer.grants.truncate(1);
+        }
+        for (turn, at) in (WARM_UP..span.end + CALM).step_by(200).enumerate() {
+            for customer in 0..CUSTOMERS {
+                let purchase = Purchase::new(rng, at, &self.customers, customer, turn % self.gateways, 0);
+                self.purchases.push(Purchase { estimate: 1, price: 1, deadline: None, ..purchase });
+            }
+        }
+        (self.audit, self.faults) = (span.end + SETTLING, vec![Fault { span, kind }]);
+        let lives = (0..self.gateways).flat_map(|gateway| lives(rng, gateway, &self.faults, self.audit)).collect();
+        Self { lives, requests: Vec::new(), crowd: None, ..self }
     }
 
     /// A few at once.
@@ -247,7 +269,7 @@ fn tiers(rng: &mut Rng) -> [Arc<Tier>; 4] {
 }
 
 /// Two bursts. Each has at most one fault of Redis, up to two of a gateway or its link, and one of the database.
-fn faults(rng: &mut Rng, gateways: usize, has_database: bool) -> Vec<Fault> {
+fn faults(rng: &mut Rng, gateways: usize, longest_database_fault: Option<Millis>) -> Vec<Fault> {
     use FaultKind::*;
     let (mut faults, mut burst) = (Vec::<Fault>::new(), WARM_UP + 300);
     for _ in 0..2 {
@@ -264,11 +286,11 @@ fn faults(rng: &mut Rng, gateways: usize, has_database: bool) -> Vec<Fault> {
             faults.push(Fault { span: start..start + length, kind: rng.choice(kinds).unwrap() });
         }
         let (start, gateway) = (burst + rng.u64(..500), rng.usize(..gateways));
-        if has_database && rng.u8(..3) == 0 {
+        if let Some(longest) = longest_database_fault.filter(|_| rng.u8(..3) == 0) {
             let kind = rng.choice([DatabaseAway, DatabaseFrozen, DatabaseCut(gateway), LostCommits]).unwrap();
-            faults.push(Fault { span: start..start + rng.choice([100, 1_500, 4_000]).unwrap(), kind });
+            faults.push(Fault { span: start..start + rng.choice([100, 1_500, longest]).unwrap(), kind });
         }
-        for _ in 0..if has_database { rng.usize(..3) } else { 0 } {
+        for _ in 0..longest_database_fault.map_or(0, |_| rng.usize(..3)) {
             let start = burst + rng.u64(..CALM);
             faults.push(Fault {
                 span: start..start + 1,
