@@ -37,12 +37,8 @@ fn read(settings: &Settings, rules: &RuleSet) -> Result<Option<Contents>, Box<dy
         return Ok(read_file(settings, rules)?);
     }
     let (mut exported, mut builder) = (Vec::new(), TableBuilder::default());
-    runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let book = Books::visit(&settings.books, false).await?;
-        let outcome = export(&book, &mut exported).await;
-        book.close().await;
-        outcome
-    })?;
+    let visit = Books::visit(&settings.books, false, async |book| export(book, &mut exported).await);
+    runtime::Builder::new_current_thread().enable_all().build()?.block_on(visit)?;
     let draft = FileFormat::Delimited.read(&exported[..], &mut |draft, line| builder.add(draft, line));
     let (table, _) = draft.and_then(|draft| builder.finish(draft.names())).map_err(|fault| fault.problem)?;
     Ok(Some(Contents { table, warnings: Vec::new() }))

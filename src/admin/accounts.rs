@@ -40,7 +40,7 @@ input! {
 
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "KeptAccount")]
-pub struct ShownAccount {
+pub struct ShownKeptAccount {
     id: String,
     parent: Option<String>,
     /// A secret is shown as its fingerprint.
@@ -51,26 +51,26 @@ pub struct ShownAccount {
 #[derive(Serialize, JsonSchema)]
 pub struct AccountPage {
     /// In the order of their names.
-    accounts: Vec<ShownAccount>,
+    accounts: Vec<ShownKeptAccount>,
     /// Null on the last page.
     next: Option<String>,
 }
 
-impl From<KeptAccount> for ShownAccount {
+impl From<KeptAccount> for ShownKeptAccount {
     fn from(KeptAccount { id, parent, fields, created }: KeptAccount) -> Self {
         Self { id, parent, fields: fields.0, created: shown_time(created) }
     }
 }
 
-pub async fn replace(call: AdminCall<'_>, body: AccountBody) -> Result<ShownAccount, AdminError> {
+pub async fn replace(call: AdminCall<'_>, body: AccountBody) -> Result<ShownKeptAccount, AdminError> {
     write(call, AccountBody { parent: body.parent.or(Some(None)), ..body }, true).await
 }
 
-pub async fn change(call: AdminCall<'_>, body: AccountBody) -> Result<ShownAccount, AdminError> {
+pub async fn change(call: AdminCall<'_>, body: AccountBody) -> Result<ShownKeptAccount, AdminError> {
     write(call, body, false).await
 }
 
-async fn write(call: AdminCall<'_>, body: AccountBody, replaces: bool) -> Result<ShownAccount, AdminError> {
+async fn write(call: AdminCall<'_>, body: AccountBody, replaces: bool) -> Result<ShownKeptAccount, AdminError> {
     let (registrar, fields) = (registrar(call)?, read_fields(&body.fields)?);
     let parent = body.parent.map(|parent| parent.map(|name| name.trim().to_owned()).filter(|name| !name.is_empty()));
     let details = Details {
@@ -83,7 +83,7 @@ async fn write(call: AdminCall<'_>, body: AccountBody, replaces: bool) -> Result
     Ok(PendingChange::new("a change to an account", details).of_registrar(change, outcome, |_, _| {}).await?.into())
 }
 
-pub async fn read(call: AdminCall<'_>, (): ()) -> Result<ShownAccount, AdminError> {
+pub async fn read(call: AdminCall<'_>, (): ()) -> Result<ShownKeptAccount, AdminError> {
     Ok(registrar(call)?.account(call.id.to_owned()).await?.into())
 }
 

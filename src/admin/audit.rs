@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use http::header::AUTHORIZATION;
 use jiff::Timestamp;
 use tokio::time::timeout;
 use tracing::field::display;
@@ -14,7 +13,7 @@ use crate::fleet::Clue;
 use crate::policy::ClientId;
 use crate::policy::algorithm::Millis;
 use crate::policy::pricing::Unit;
-use crate::policy::request::{Field, canonical_authorization, fingerprint};
+use crate::policy::request::{Field, fingerprint};
 use crate::policy::rules::cut_text;
 
 /// How long a change waits for Redis or the look-up service to tell whom it is about.
@@ -200,11 +199,7 @@ async fn key_seen(AdminCall { gateway, snapshot, .. }: AdminCall<'_>, id: Client
 
 fn show(call: AdminCall<'_>, field: &Field, value: &str) -> String {
     let identity = &call.snapshot.settings.identity;
-    let value = match identity.source_of(field) {
-        Field::Header(name) if name == AUTHORIZATION => canonical_authorization(value.as_bytes()),
-        _ => value.as_bytes().into(),
-    };
-    identity.redaction.show(field, &value).into_owned()
+    identity.redaction.show(field, &identity.as_sent(field, value)).into_owned()
 }
 
 fn cut(text: String) -> String {

@@ -1,12 +1,10 @@
 //! `/api/bans`: lists all bans, and makes and lifts those by hand.
 
-use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::net::IpAddr;
 
 use futures_util::future::try_join_all;
 use http::StatusCode;
-use http::header::AUTHORIZATION;
 use ipnet::IpNet;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -20,8 +18,8 @@ use crate::accounts::{KeyDigest, Lookup, holds_own_key};
 use crate::config::FieldSource;
 use crate::counters::wall_clock;
 use crate::fleet::{Ban, BanTarget, MOST_DECREES, NotDecreed, RuleBan};
-use crate::policy::algorithm::Millis;
-use crate::policy::request::{Field, Identity, canonical_authorization, fingerprint};
+use crate::policy::algorithm::{Millis, seconds};
+use crate::policy::request::{Field, Identity, is_fingerprint};
 
 const LONGEST_VALUE: usize = 8_192;
 /// How many bans of rules are looked up in the store at once.
@@ -62,7 +60,7 @@ impl ShownBan {
             reason: ban.reason.clone(),
             rule: None,
             id: None,
-            banned_for: ban.ends.saturating_sub(wall_clock()).div_ceil(1000),
+            banned_for: seconds(ban.ends.saturating_sub(wall_clock())),
         }
     }
 
@@ -80,7 +78,7 @@ impl ShownBan {
             reason: None,
             rule: Some(rule.name.to_string()),
             id: Some(ban.id.clone()),
-            banned_for: standing.wait.div_ceil(1000),
+            banned_for: seconds(standing.wait),
         }))
     }
 }
@@ -152,9 +150,8 @@ async fn in_place_of_key(call: AdminCall<'_>, field: Field, value: String) -> Re
 
 /// Whom a ban is about, for the log. `shown` is its `value` as the list of bans has it.
 async fn banned(call: AdminCall<'_>, field: &Field, value: &str, shown: &str) -> Details {
-    let is_fingerprint = value.starts_with("sha256:") && value.len() == fingerprint(b"").len();
     let (value, account) = match field {
-        _ if is_fingerprint => (value.to_owned(), None),
+        _ if is_fingerprint(value) => (value.to_owned(), None),
         Field::Ip => (shown.to_owned(), None),
         _ => identify(call, field, value).await,
     };
@@ -202,10 +199,7 @@ fn target(field: &Field, value: &str, identity: &Identity) -> Option<(BanTarget,
         let target = BanTarget::range(range(value, identity.ipv6_prefix)?);
         return Some((target, shown(target.to_string().as_bytes())));
     }
-    let value = match identity.source_of(field) {
-        Field::Header(name) if name == AUTHORIZATION => canonical_authorization(value.as_bytes()),
-        _ => Cow::Borrowed(value.as_bytes()),
-    };
+    let value = identity.as_sent(field, value);
     Some((BanTarget::named(field, &value), shown(&value)))
 }
 

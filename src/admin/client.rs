@@ -1,6 +1,7 @@
 //! `/api/usage` and `/api/client`: one client under one rule, and under every rule that counts it.
 
 use futures_util::future::try_join_all;
+use http::StatusCode;
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -36,17 +37,17 @@ input! {
 
 pub async fn under_one_rule(call: AdminCall<'_>, query: CounterQuery) -> Result<Figures, AdminError> {
     let (counter, client, which) = query.resolve(call).await?;
-    let (_, standing, _) =
-        counter.standing(call, &client, which).await?.tiers.pop().ok_or_else(|| AdminError::bad_request(NO_TIER))?;
+    let is_unlimited = || AdminError::new(StatusCode::CONFLICT, "An override has taken this client's limit away.");
+    let (_, standing, _) = counter.standing(call, &client, which).await?.tiers.pop().ok_or_else(is_unlimited)?;
     Ok(Figures::of(standing, counter.rule))
 }
 
 pub async fn reset(call: AdminCall<'_>, query: CounterQuery) -> Result<Done, AdminError> {
     let key = query.key.clone().unwrap_or_default();
     let (counter, client, which) = query.resolve(call).await?;
-    let (_, own) = counter.tiers(call, &client, which).pop().ok_or_else(|| AdminError::bad_request(NO_TIER))?;
+    let own = counter.tiers(call, &client, which).pop().map(|(_, tier)| tier);
     let change = PendingChange::new("a reset", Details::of_counter(call, counter, &key).await);
-    call.limiter.clear(counter.rule.tiers().chain([&own]).map(|tier| counter.charge(tier)).collect()).await?;
+    call.limiter.clear(counter.rule.tiers().chain(&own).map(|tier| counter.charge(tier)).collect()).await?;
     change.confirm("a client was reset");
     Ok(Done)
 }
@@ -56,10 +57,10 @@ impl CounterQuery {
     async fn resolve(self, call: AdminCall<'_>) -> Result<(RuleCounter<'_>, ClientFields, WhichTiers), AdminError> {
         let key = self.key.unwrap_or_default();
         let counter = RuleCounter::named(call, &self.rule, &key, self.id)?;
-        if self.id.is_some() && !key.is_empty() {
-            return Err(AdminError::bad_request("Give key or id, not both."));
-        }
         let rule = counter.rule;
+        if self.r#override.is_some() && rule.tier(self.r#override).is_none() {
+            return Err(AdminError::bad_request(NO_TIER));
+        }
         let has_billing_day = rule.limiting().is_some_and(|limiting| limiting.billing.resets_on.is_some());
         let reads_account = rule.fields().any(|field| matches!(field, Field::Account | Field::AccountColumn(_)));
         if self.r#override.is_none() && (has_billing_day || reads_account) {

@@ -1,14 +1,14 @@
 //! `/api/credits`: adds units that a client spends once its limit is used up, and tells what has become of them.
 
 use http::StatusCode;
-use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::json;
 
+use super::accounts::shown_time;
 use super::answer::AdminError;
 use super::audit::{Details, PendingChange};
-use super::input::{Shape, client_id, expiry, input, key_values, reason, text, texts_as, whole_number};
+use super::input::{LONGEST_PAGE, Shape, client_id, expiry, input, key_values, reason, text, texts_as, whole_number};
 use super::route::AdminCall;
 use super::standing::{COUNTED_BY_TEAM, RuleCounter, find_account, key_fields, names_member_for_team};
 use crate::accounts::Lookup;
@@ -21,7 +21,6 @@ use crate::policy::request::Field;
 use crate::policy::{Charges, ClientId};
 
 const LONGEST_ID: usize = 256;
-const LONGEST_PAGE: usize = 1_000;
 
 input! {
     struct NewCredits in Body {
@@ -121,9 +120,6 @@ fn charges<'a>(
     key: &[String],
     client: Option<ClientId>,
 ) -> Result<(RuleCounter<'a>, Charges), AdminError> {
-    if client.is_some() && !key.is_empty() {
-        return Err(AdminError::bad_request("Give key or client, not both."));
-    }
     let counter = RuleCounter::named(call, rule, key, client)?;
     let charges: Charges = counter.rule.tiers().map(|tier| counter.charge(tier)).collect();
     if charges.iter().any(|charge| charge.tier.is_concurrency()) {
@@ -189,9 +185,13 @@ pub async fn statement(call: AdminCall<'_>, query: CreditsQuery) -> Result<Credi
     };
     let entries = entries.unwrap_or_default();
     let next = entries.last().map(|oldest| oldest.number).filter(|&number| number > 1);
-    let show = |LedgerEntry { time, kind, amount, balance, id, reason, .. }| {
-        let time = format!("{:.3}", Timestamp::from_millisecond(time as i64).unwrap_or_default());
-        ShownEntry { time, kind, amount, balance, id, reason }
+    let show = |LedgerEntry { time, kind, amount, balance, id, reason, .. }| ShownEntry {
+        time: shown_time(time),
+        kind,
+        amount,
+        balance,
+        id,
+        reason,
     };
     let Balance { credits, debt } = balance;
     Ok(CreditStatement {

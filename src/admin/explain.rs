@@ -65,9 +65,8 @@ pub async fn explain(call: AdminCall<'_>, asked: ExplainBody) -> Result<Explaine
     let unfit = |fault: String| AdminError::bad_request(format!("Cannot explain the request: {fault}"));
     let head = headers_of(&headers).and_then(|headers| request_head(method, &url, headers));
     let mut head = head.map_err(|it| unfit(it.to_string()))?;
-    hygiene::clean_request(&mut head, ip, &settings.identity).map_err(|flaw| {
-        unfit(format!("the gateway would answer {} before any rule. {flaw}", flaw.status().as_u16()))
-    })?;
+    hygiene::clean_request(&mut head, ip, &settings.identity)
+        .map_err(|flaw| unfit(format!("{}. {flaw}", flaw.as_prediction())))?;
     let facts = || Facts::new(&head.method, &head.uri, &head.headers, ip, &settings.identity);
     let explain = async |run: DryRun| run.request(settings, rules, facts(), &content).await.map_err(unfit);
     explained(&explain(dry_run).await?, OptionFuture::from(live_run.map(explain)).await.transpose()?)

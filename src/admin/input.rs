@@ -23,7 +23,7 @@ use crate::policy::ClientId;
 use crate::policy::algorithm::{DAY, Millis};
 
 const LONGEST_BODY: usize = 64 * 1024;
-const LONGEST_PAGE: usize = 1_000;
+pub const LONGEST_PAGE: usize = 1_000;
 const LONGEST_REASON: usize = 500;
 const LONGEST_DECREE: Millis = 366 * DAY;
 const BODY_TIMEOUT: Duration = Duration::from_secs(10);

@@ -16,7 +16,7 @@ use super::standing::{COUNTED_BY_TEAM, ClientFields, RuleCounter, key_fields, na
 use crate::counters::wall_clock;
 use crate::fleet::{ClientOverride, LimitChange, MOST_DECREES, NotDecreed};
 use crate::policy::ClientId;
-use crate::policy::algorithm::Millis;
+use crate::policy::algorithm::{Millis, seconds};
 use crate::policy::request::Field;
 use crate::policy::rules::RuleSet;
 
@@ -53,7 +53,7 @@ impl ShownOverride {
             times: if let LimitChange::Times(factor) = change { Some(*factor) } else { None },
             reason: reason.clone(),
             ends: shown_time(*ends),
-            ends_in: ends.saturating_sub(wall_clock()).div_ceil(1000),
+            ends_in: seconds(ends.saturating_sub(wall_clock())),
             in_force: live.is_some_and(|rule| rule.tiers().any(|tier| change.of(tier).is_ok())),
         }
     }
@@ -91,7 +91,7 @@ input! {
 pub async fn add(call: AdminCall<'_>, body: NewOverride) -> Result<ShownOverride, AdminError> {
     let NewOverride { rule, key, id, limit, times, r#for, reason } = body;
     let (key, ends) = (key.unwrap_or_default(), wall_clock() + r#for);
-    let counter = named(call, &rule, &key, id)?;
+    let counter = RuleCounter::named(call, &rule, &key, id)?;
     let change = match (limit.clone(), times) {
         (Some(limit), None) => LimitChange::Limit(limit),
         (None, Some(factor)) => LimitChange::Times(factor),
@@ -127,16 +127,20 @@ async fn check_client(
 ) -> Result<(), AdminError> {
     let (settings, values) = (&call.snapshot.settings, key_fields(counter.rule).cloned().zip(key.iter().cloned()));
     let names_account = !key.is_empty() && key_fields(counter.rule).any(|field| *field == Field::Account);
-    if names_account && whose.account.is_none() && !settings.identity.redaction.hides(&Field::Account) {
-        // It may be an API key, which a look-up service must not be sent.
-        return Err(AdminError::bad_request("key takes an account's name, and not its API key."));
-    }
+    // What may be an API key is logged as a fingerprint, and with no account.
+    let may_be_key = names_account && whose.account.is_none() && !settings.identity.redaction.hides(&Field::Account);
     if names_member_for_team(call.snapshot, counter.rule, key).await {
         return Err(AdminError::bad_request(COUNTED_BY_TEAM));
     }
-    let Ok(client) = ClientFields::with(values.collect(), call.snapshot).await else { return Ok(()) };
+    let client = match ClientFields::with(values.collect(), call.snapshot).await {
+        Ok(client) => client,
+        Err(no_answer) => return if may_be_key { Err(no_answer) } else { Ok(()) },
+    };
     if names_account && client.account.is_none() {
-        return Err(AdminError::not_found("There is no such account."));
+        return Err(match may_be_key {
+            true => AdminError::bad_request("key takes an account's name, and not its API key."),
+            false => AdminError::not_found("There is no such account."),
+        });
     }
     let limit = counter.rule.client_limit(&client.facts(&settings.identity), |field| client.knows(field));
     if limit.is_some_and(|limit| limit.is_certain && limit.tier.is_none()) {
@@ -160,7 +164,8 @@ input! {
 }
 
 pub async fn end(call: AdminCall<'_>, OverrideQuery { rule, key, id }: OverrideQuery) -> Result<Done, AdminError> {
-    let (stored_as, id) = match (named(call, &rule, &key.unwrap_or_default(), id), id) {
+    let key = key.unwrap_or_default();
+    let (stored_as, id) = match (RuleCounter::named(call, &rule, &key, id), id.filter(|_| key.is_empty())) {
         (Ok(counter), _) => (counter.rule.stored_as(), counter.id),
         // Its rule may be gone.
         (Err(_), Some(id)) => (&*rule, id),
@@ -176,18 +181,6 @@ pub async fn end(call: AdminCall<'_>, OverrideQuery { rule, key, id }: OverrideQ
     pending.details = Details { rule: Some(rule), key, id: Some(id), reason, ..Details::default() };
     pending.confirm("an override was ended");
     Ok(Done)
-}
-
-fn named<'a>(
-    call: AdminCall<'a>,
-    rule: &str,
-    key: &[String],
-    id: Option<ClientId>,
-) -> Result<RuleCounter<'a>, AdminError> {
-    if id.is_some() && !key.is_empty() {
-        return Err(AdminError::bad_request("Give key or id, not both."));
-    }
-    RuleCounter::named(call, rule, key, id)
 }
 
 fn limit() -> Shape<String> {

@@ -10,7 +10,7 @@ use super::counters_found::{SeenCounter, ShownCounter, counters_of, counters_see
 use super::fleet::of_others;
 use super::input::{input, text, trimmed_text};
 use super::route::AdminCall;
-use super::standing::{ClientFields, ShownAccount};
+use super::standing::{ClientFields, ShownAccount, is_cached_name};
 use super::subject::{SearchSubject, field_name, is_name};
 use crate::counters::Unavailable;
 use crate::fleet::{RecentRefusal, Refusals};
@@ -86,7 +86,7 @@ pub async fn search(call: AdminCall<'_>, SearchBody { text, field }: SearchBody)
         let unasked = subject.field.filter(|it| field.is_none() && is_name(it) && found.account.is_none());
         // Once it is known to be a name, and no key, a look-up service may be sent it.
         if let Some(name) = unasked
-            && (found.is_known || is_cached_name(call, &text).await)
+            && (found.is_known || is_cached_name(call.snapshot, &text).await)
         {
             found = look_up(call, &SearchSubject::named(name, &text, call.snapshot).await?, &seen).await;
         }
@@ -107,13 +107,6 @@ pub async fn search(call: AdminCall<'_>, SearchBody { text, field }: SearchBody)
         }
         _ => Ok(SearchResult { clients }),
     }
-}
-
-async fn is_cached_name(call: AdminCall<'_>, text: &str) -> bool {
-    let (Some(accounts), text) = (call.snapshot.accounts.as_ref().filter(|it| it.has_cache()), text.to_owned()) else {
-        return false;
-    };
-    accounts.search(move |name| name == text).await.is_some()
 }
 
 async fn look_up(call: AdminCall<'_>, subject: &SearchSubject, seen: &Sightings) -> FoundClient {
@@ -138,8 +131,6 @@ async fn look_up(call: AdminCall<'_>, subject: &SearchSubject, seen: &Sightings)
     };
 
     let mut by_hand = gateway.bans.against(&subject.client.facts(identity));
-    // Facts have an address even where none was given.
-    by_hand.retain(|ban| ban.field != "ip" || subject.client.value(&Field::Ip).is_some());
     let named = gateway.bans.by_hand.list().await.unwrap_or_default();
     by_hand.extend(named.into_iter().filter(|ban| ban.field == field && ban.value == subject.shown));
     by_hand.sort_by_key(|ban| (std::cmp::Reverse(ban.ends), ban.target.to_string()));

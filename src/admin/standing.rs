@@ -13,9 +13,10 @@ use super::route::AdminCall;
 use crate::accounts::{KeyDigest, Lookup, NoAnswer};
 use crate::counters::Unavailable;
 use crate::pipeline::Snapshot;
+use crate::policy::algorithm::seconds;
 use crate::policy::pricing::Unit;
 use crate::policy::request::{Account, Facts, Field, Identity};
-use crate::policy::rules::{IfMissing, InvalidKeyValues, Rule};
+use crate::policy::rules::{InvalidKeyValues, Rule};
 use crate::policy::{Charge, ClientId, Standing, Tier};
 
 /// One client's counter under one rule, in all of the rule's tiers.
@@ -51,6 +52,9 @@ pub struct ClientStanding {
 impl<'a> RuleCounter<'a> {
     /// The client is named by its `id`, or else by the values of the rule's `key`.
     pub fn named(call: AdminCall<'a>, rule: &str, key: &[String], id: Option<ClientId>) -> Result<Self, AdminError> {
+        if id.is_some() && !key.is_empty() {
+            return Err(AdminError::bad_request("Give key or the client's ID, not both."));
+        }
         let (index, rule) = call.rule(rule)?;
         rule.limiting().ok_or(InvalidKeyValues::NoCounter)?;
         let key: Vec<_> = key.iter().map(String::as_str).collect();
@@ -143,10 +147,10 @@ impl<N: From<u64>> Figures<N> {
             used: standing.used.into(),
             limit: standing.capacity.into(),
             remaining: standing.remaining().into(),
-            reset: standing.reset.div_ceil(1000).into(),
+            reset: seconds(standing.reset).into(),
             credits: standing.credits.into(),
             debt: standing.debt.unwrap_or(0).into(),
-            banned_for: standing.wait.div_ceil(1000).into(),
+            banned_for: seconds(standing.wait).into(),
         }
     }
 }
@@ -209,8 +213,8 @@ impl ClientFields {
 
     /// As [`Self::value`], where an account stands in for the parent that it lacks if the rule lets it.
     pub fn key_value(&self, rule: &Rule, field: &Field) -> Option<&str> {
-        self.value(field).or_else(|| match (field, rule.limiting()?.key.if_missing) {
-            (Field::AccountColumn(name), IfMissing::Ip) => self.account.as_ref()?.column_or_own(name),
+        self.value(field).or_else(|| match field {
+            Field::AccountColumn(name) => rule.limiting()?.key.account_column(self.account.as_ref(), name),
             _ => None,
         })
     }
@@ -256,7 +260,24 @@ pub async fn find_account(snapshot: &Snapshot, question: Lookup<'_>) -> Result<O
     let failed = |NoAnswer| {
         AdminError::new(StatusCode::SERVICE_UNAVAILABLE, "The accounts service or the database gave no answer.")
     };
+    // People do give an API key in place of a name, and a look-up service must never be sent one.
+    if let Lookup::Account(name) = question
+        && accounts.has_cache()
+        && !is_cached_name(snapshot, name).await
+        && let Some(key) = KeyDigest::of(name.as_bytes())
+        && let Some(owner) = accounts.find(Lookup::Key(&key)).await.map_err(failed)?
+    {
+        return Ok(Some(owner).filter(|owner| owner.id() == name));
+    }
     accounts.find(question).await.map_err(failed)
+}
+
+/// Whether a look-up service has lately named an account so.
+pub async fn is_cached_name(snapshot: &Snapshot, text: &str) -> bool {
+    let (Some(accounts), text) = (snapshot.accounts.as_ref().filter(|it| it.has_cache()), text.to_owned()) else {
+        return false;
+    };
+    accounts.search(move |name| name == text).await.is_some()
 }
 
 pub const COUNTED_BY_TEAM: &str = "The rule counts that account under its team, so key takes the team's name.";
@@ -265,7 +286,7 @@ pub const COUNTED_BY_TEAM: &str = "The rule counts that account under its team, 
 pub async fn names_member_for_team(snapshot: &Snapshot, rule: &Rule, key: &[String]) -> bool {
     let team = key_fields(rule).zip(key).find(|(field, _)| **field == Field::AccountColumn(Account::PARENT.into()));
     let Some(((_, name), accounts)) = team.zip(snapshot.accounts.as_ref()) else { return false };
-    let account = accounts.find(Lookup::Account(name)).await.ok().flatten();
+    let account = find_account(snapshot, Lookup::Account(name)).await.ok().flatten();
     account.is_some_and(|it| it.column(Account::PARENT).is_some()) && !accounts.may_have_members(name).await
 }
 

@@ -12,7 +12,7 @@ use crate::accounts::Directory;
 use crate::fleet::{Clue, RecentRefusal};
 use crate::pipeline::Snapshot;
 use crate::policy::ClientId;
-use crate::policy::request::{Account, AddressKey, Field, Identity, canonical_authorization};
+use crate::policy::request::{Account, AddressKey, Field, Identity, is_fingerprint};
 use crate::policy::rules::KeyPart;
 
 /// A text is tried as a value of at most so many fields.
@@ -89,15 +89,10 @@ impl SearchSubject {
         }
         let source = identity.source_of(&field).clone();
         let range = range(text, identity).filter(|_| field == Field::Ip);
-        let value = match (range, &source) {
-            (Some(range), _) => text_of(range),
-            (None, _) if field == Field::Ip => {
-                return Err(AdminError::bad_request("That is not an address or a range."));
-            }
-            (None, Field::Header(name)) if name == AUTHORIZATION => {
-                String::from_utf8_lossy(&canonical_authorization(text.as_bytes())).into_owned()
-            }
-            (None, _) => text.to_owned(),
+        let value = match range {
+            Some(range) => text_of(range),
+            None if field == Field::Ip => return Err(AdminError::bad_request("That is not an address or a range.")),
+            None => String::from_utf8_lossy(&identity.as_sent(&field, text)).into_owned(),
         };
         let mut fields = IndexSet::from([field.clone(), source.clone()]);
         fields.extend(identity.names_user(&source).then_some(Field::User));
@@ -189,10 +184,6 @@ pub fn field_name(field: Option<&Field>) -> String {
 /// The start of a key that was cut.
 fn before_ellipsis(shown: &str) -> Option<&str> {
     shown.strip_suffix(ELLIPSIS).filter(|start| !start.is_empty())
-}
-
-fn is_fingerprint(text: &str) -> bool {
-    text.strip_prefix("sha256:").is_some_and(|hex| hex.len() == 12 && hex.bytes().all(|it| it.is_ascii_hexdigit()))
 }
 
 fn range(text: &str, identity: &Identity) -> Option<IpNet> {

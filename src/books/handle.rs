@@ -53,7 +53,18 @@ impl Books {
     }
 
     /// For a command, which works beside a gateway that has the books. Only with `may_create` is a file made.
-    pub async fn visit(settings: &BooksSettings, may_create: bool) -> Result<AccountBook, BooksError> {
+    pub async fn visit<E: From<BooksError>>(
+        settings: &BooksSettings,
+        may_create: bool,
+        work: impl AsyncFnOnce(&AccountBook) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let book = Self::open_for_visit(settings, may_create).await?;
+        let outcome = work(&book).await;
+        book.close().await;
+        outcome
+    }
+
+    async fn open_for_visit(settings: &BooksSettings, may_create: bool) -> Result<AccountBook, BooksError> {
         let in_data = settings.data.as_ref().map(|data| DatabaseUrl::Sqlite(data.join(FILE_IN_DATA)));
         let url = settings.database.clone().or(in_data);
         let url =

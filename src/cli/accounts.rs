@@ -127,12 +127,11 @@ fn visit(
     if settings.store.redis.is_some() && settings.books.database.is_none() {
         return Err("with Redis, the accounts are in a database; set \"database\", or pass --database URL".into());
     }
-    runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let book = Books::visit(&settings.books, may_create).await?;
-        let outcome = work(&book).await;
-        book.close().await;
-        outcome
-    })
+    runtime::Builder::new_current_thread().enable_all().build()?.block_on(Books::visit(
+        &settings.books,
+        may_create,
+        work,
+    ))
 }
 
 fn expiry(text: &str) -> Result<Millis, &'static str> {

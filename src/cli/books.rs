@@ -1,6 +1,7 @@
 //! `penstock books`
 
 use super::console::{CommandError, print};
+use super::flags::url;
 use crate::books::{self, DatabaseUrl};
 
 #[derive(clap::Subcommand)]
@@ -15,10 +16,7 @@ pub enum BooksCommand {
 }
 
 pub fn run(BooksCommand::Copy { from, to }: BooksCommand) -> Result<(), CommandError> {
-    // Not left to clap, whose error would quote a password.
-    let url =
-        |name, text: String| text.parse::<DatabaseUrl>().map_err(|it| CommandError::Usage(format!("{name}: {it}")));
-    let (from, to) = (url("FROM", from)?, url("TO", to)?);
+    let (from, to): (DatabaseUrl, DatabaseUrl) = (url("FROM", &from)?, url("TO", &to)?);
     let tables = books::copy(&from, &to)?.into_iter().map(|(table, rows)| format!("{rows:>10}  {table}\n"));
     print(format!("Copied these rows from {from} to {to}:\n{}", tables.collect::<String>()))
 }

@@ -39,10 +39,14 @@ impl CommandError {
     }
 }
 
-/// Writes to standard output. A reader that has seen enough, such as `head`, is no failure.
 pub fn print(text: impl AsRef<[u8]>) -> Result<(), CommandError> {
     let mut stdout = io::stdout().lock();
-    match stdout.write_all(text.as_ref()).and_then(|()| stdout.flush()) {
+    printed(stdout.write_all(text.as_ref()).and_then(|()| stdout.flush()))
+}
+
+/// A reader of standard output that has seen enough, such as `head`, is no failure.
+pub fn printed(outcome: io::Result<()>) -> Result<(), CommandError> {
+    match outcome {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(()),
     }

@@ -70,7 +70,7 @@ pub fn run(args: ExplainArgs) -> Result<(), CommandError> {
         )));
     }
     hygiene::clean_request(&mut head, args.ip, &settings.identity)
-        .map_err(|flaw| format!("the gateway would answer {} before any rule. {flaw}", flaw.status().as_u16()))?;
+        .map_err(|flaw| format!("{}. {flaw}", flaw.as_prediction()))?;
     if let Some(verifier) = &settings.identity.jwt
         && head.headers.contains_key(AUTHORIZATION)
         && let Err(error) = fetch_keys(verifier)

@@ -71,9 +71,9 @@ pub struct StorageFlags {
 impl StorageFlags {
     pub fn add_to(self, sources: Sources) -> Result<Sources, CommandError> {
         Ok(Sources {
-            redis: url("--redis", self.redis)?,
+            redis: optional_url("--redis", self.redis)?,
             data: self.data,
-            database: url("--database", self.database)?,
+            database: optional_url("--database", self.database)?,
             ..sources
         })
     }
@@ -125,7 +125,7 @@ impl GatewayFlags {
             listen: self.listen,
             admin: self.admin,
             decisions: self.decisions,
-            upstream: url("--upstream", self.upstream)?,
+            upstream: optional_url("--upstream", self.upstream)?,
             capacity: self.capacity,
             workers: self.workers,
             log_format: self.log_format,
@@ -158,8 +158,12 @@ impl GatewayFlags {
 }
 
 /// Parsed here, since clap would print a faulty value, password and all.
-fn url<T: FromStr<Err: Display>>(flag: &str, text: Option<String>) -> Result<Option<T>, CommandError> {
-    text.map(|text| text.parse()).transpose().map_err(|fault| CommandError::Usage(format!("{flag}: {fault}")))
+pub fn url<T: FromStr<Err: Display>>(flag: &str, text: &str) -> Result<T, CommandError> {
+    text.parse().map_err(|fault| CommandError::Usage(format!("{flag}: {fault}")))
+}
+
+fn optional_url<T: FromStr<Err: Display>>(flag: &str, text: Option<String>) -> Result<Option<T>, CommandError> {
+    text.map(|text| url(flag, &text)).transpose()
 }
 
 /// An empty variable counts as unset, which is how container tools pass one on.

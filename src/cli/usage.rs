@@ -7,7 +7,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
-use super::console::{CommandError, warn};
+use super::console::{CommandError, printed, warn};
 use super::times::RangeFlags;
 use crate::config::zone;
 use crate::telemetry::printable;
@@ -64,10 +64,7 @@ pub fn run(args: UsageArgs) -> Result<(), CommandError> {
         (_, true) => output.csv(&mut out, io::stdout().is_terminal()),
         _ => output.table(&mut out),
     };
-    match written.and_then(|()| out.flush()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(()),
-    }
+    printed(written.and_then(|()| out.flush()))
 }
 
 impl UsageArgs {

@@ -36,6 +36,11 @@ for index, bid in ipairs(bids) do
   holds[bid.name] = math.max(amount, bid.holds)
 
   local first = math.max(turns['turn:' .. bid.name] or 0, now)
+  -- Only a lower rate, from before a reload, can have put a turn so far off.
+  if bid.interval > 0 and first > now + 2 * HORIZON + bid.interval then
+    first = now + bid.interval
+    redis.call('HSET', key, 'turn:' .. bid.name, exact(first))
+  end
   local booked = first <= now + HORIZON and bid.turns or 0
   if booked > 0 then
     local next_turn = first + booked * bid.interval + 1e-6

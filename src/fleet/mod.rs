@@ -1,8 +1,8 @@
 //! What gateways tell each other: who they are, whom they ban and refuse, how they divide a capacity, and who sends the most.
 //!
 //! No request waits for any of it. The [`Fleet`] has a thread of its own, and one [`Link`] to the others, with this
-//! gateway's ID and one kept connection to each Redis server. To share something new, [`Link::publish`] it from a duty
-//! in `Fleet::run`, and [`Link::gather`] what the others have published.
+//! gateway's ID and one kept connection to each Redis server. Its duties are in `Fleet::run`, but for those that need
+//! the snapshot, which `pipeline` drives.
 
 mod bans;
 mod capacity;

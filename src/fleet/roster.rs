@@ -11,7 +11,7 @@ use crate::counters::Unavailable;
 use crate::upstream::UpstreamReport;
 
 const BOARD: &str = "roster";
-/// A gateway that was killed is listed for this long.
+/// Outlasts its gateway's entry in the census.
 const REPORT_LASTS: Duration = Duration::from_secs(12);
 
 #[derive(Serialize, Deserialize)]

@@ -17,6 +17,8 @@ use crate::policy::pricing::{Order, TokenKind, Tokens, Usage};
 pub struct Expected {
     pub kind: &'static CallKind,
     pub order: Arc<Order>,
+    /// Which of the order's candidates answers.
+    pub candidate: usize,
     /// The input, as the client's earlier calls suggest that the provider will count it.
     pub input: Tokens,
     /// For a call that sets no maximum.
@@ -55,7 +57,7 @@ pub fn is_event_stream(headers: &HeaderMap) -> bool {
 impl AnswerReader {
     /// Removes the headers that hiding an event would make wrong.
     pub fn new(expected: Expected, status: StatusCode, headers: &mut HeaderMap) -> Self {
-        let Expected { kind, order, input, assumed_output, hides_usage } = expected;
+        let Expected { kind, order, candidate, input, assumed_output, hides_usage } = expected;
         let decoder = Decoder::of(headers);
         let is_readable = decoder.is_ok();
         let hides_usage = hides_usage && is_readable && status.is_success();
@@ -65,6 +67,7 @@ impl AnswerReader {
             headers.remove(CONTENT_ENCODING);
         }
         let mut reader = ReportReader::new(kind.fields, Report::new(order));
+        reader.report.candidate = candidate;
         reader.report.has_failed = !status.is_success();
         Self { kind, input, assumed_output, reader, events, edges: None, decoder: decoder.ok().flatten(), is_readable }
     }

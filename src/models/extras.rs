@@ -42,8 +42,7 @@ struct Item {
 
 impl Extras<'_> {
     pub fn add_tier(&mut self, name: &str) -> Result<(), BodyError> {
-        let tier = tier_name(name).filter(|tier| **tier != *STANDARD_TIER);
-        tier.map_or(Ok(()), |tier| add(&mut self.order.tiers, tier))
+        add_tier(&mut self.order.tiers, name)
     }
 
     pub fn add_paid_tool(&mut self, name: &str) -> Result<(), BodyError> {
@@ -94,7 +93,7 @@ impl Extras<'_> {
             }
             ("speed", _) => {
                 read_names(reader, &mut names)?;
-                names.iter().try_for_each(|name| self.add_tier(name))
+                names.iter().try_for_each(|name| add_tier(&mut self.order.further_tiers, name))
             }
             // OpenRouter's plugin.
             ("id", _) => {
@@ -128,6 +127,10 @@ fn read_names(reader: &mut JsonReader, names: &mut Vec<Box<str>>) -> Result<(), 
         JsonKind::String => add(names, String::from_utf8_lossy(&reader.string()?).into()),
         JsonKind::Object | JsonKind::Word => reader.skip(),
     }
+}
+
+fn add_tier(tiers: &mut Vec<Box<str>>, name: &str) -> Result<(), BodyError> {
+    tier_name(name).filter(|tier| **tier != *STANDARD_TIER).map_or(Ok(()), |tier| add(tiers, tier))
 }
 
 fn add(names: &mut Vec<Box<str>>, name: Box<str>) -> Result<(), BodyError> {

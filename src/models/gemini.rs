@@ -178,7 +178,8 @@ fn take_usage(report: &mut Report, value: &[u8]) {
 /// Models before Gemini 3 are billed for a call that searches, and later ones for each query.
 fn take_query(report: &mut Report, query: &[u8]) {
     let is_early = |model: &str| model.starts_with("gemini-1") || model.starts_with("gemini-2");
-    let most = if report.order.model.as_deref().is_some_and(is_early) { 1 } else { u64::MAX };
+    let model = report.order.candidates.get(report.candidate).and_then(|it| it.model.as_deref());
+    let most = if model.is_some_and(is_early) { 1 } else { u64::MAX };
     let queries = report.count_query(query).min(most);
     report.note_use(WEB_SEARCH, Evidence::Total(queries));
 }

@@ -11,8 +11,11 @@ pub(super) struct InputSize {
     attachments: u64,
     /// The bytes of the body that stand for no text.
     other_bytes: usize,
-    /// It names a file or an item that the provider has, or will fetch.
-    pub refers_elsewhere: bool,
+    /// The parts that say they are images, wherever their bytes are.
+    images: u64,
+    /// It names a file or an item that the provider has.
+    pub names_stored: bool,
+    names_url: bool,
 }
 
 impl InputSize {
@@ -31,17 +34,24 @@ impl InputSize {
         self.attachments += u64::from(is_attachment);
         self.other_bytes +=
             text.len() - if is_attachment || (is_sealed && is_base64(text)) { 0 } else { unescaped_length(text) };
-        self.refers_elsewhere |= match name {
-            b"file_id" | b"file_url" | b"fileUri" | b"file_uri" | b"document_url" => true,
-            b"type" => matches!(text, b"url" | b"item_reference"),
+        self.images += u64::from(name == b"type" && matches!(text, b"image" | b"image_url" | b"input_image"));
+        self.names_url |= matches!((name, text), (b"file_url" | b"document_url", _) | (b"type", b"url"));
+        self.names_stored |= match name {
+            b"file_id" | b"fileUri" | b"file_uri" => true,
+            b"type" => text == b"item_reference",
             // No client has a reason to escape a letter of ASCII, but to hide one of these names.
             _ => name.contains(&b'\\') && name.windows(5).any(|part| matches!(part, br"\u005" | br"\u006" | br"\u007")),
         };
     }
 
+    /// Whether the provider has to fetch a part of it, which any server can do.
+    pub fn is_partly_fetched(&self) -> bool {
+        self.names_url || self.images > self.attachments
+    }
+
     pub fn tokens(&self, body_length: usize) -> u64 {
         let text = body_length.saturating_sub(self.other_bytes) as u64;
-        text.div_ceil(BYTES_PER_TOKEN) + self.attachments * TOKENS_PER_ATTACHMENT
+        text.div_ceil(BYTES_PER_TOKEN) + self.attachments.max(self.images) * TOKENS_PER_ATTACHMENT
     }
 }
 

@@ -1,6 +1,6 @@
 //! The APIs of language models: what a call may use, and what it did use.
 //!
-//! Each provider is one file, behind the trait [`Provider`], and only [`provider()`] tells them apart. A provider says
+//! Each provider is one file, behind the trait [`Provider`], and only this file tells them apart. A provider says
 //! from the path how a call is billed. The body is read into a [`ModelRequest`], which tells what the call orders. An
 //! [`AnswerReader`] then finds the real usage in the answer as it passes, and [`Habits`] stand in for what an answer
 //! never gets to say. Nothing here does any I/O, or knows of rules.

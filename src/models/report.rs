@@ -68,6 +68,7 @@ struct Tally {
 #[derive(Default)]
 pub(super) struct Report {
     pub order: Arc<Order>,
+    pub candidate: usize,
     /// Those of the call's own model.
     pub tokens: Tokens,
     /// The answer has had a usage object, if only one of zeros.

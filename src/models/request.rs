@@ -149,12 +149,12 @@ impl ModelRequest {
 
     /// Whether it names a conversation, a cache or a file that the provider has.
     pub fn names_stored_context(&self) -> bool {
-        self.names_stored_context || self.input.refers_elsewhere
+        self.names_stored_context || self.input.names_stored
     }
 
     /// Whether the body says nothing of how long the input is.
     pub fn has_input_elsewhere(&self) -> bool {
-        self.names_stored_context() || self.runs_tools
+        self.names_stored_context() || self.input.is_partly_fetched() || self.runs_tools
     }
 
     /// Sets `asking_for_usage`, if the answer would not report usage by itself.

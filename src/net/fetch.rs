@@ -158,12 +158,15 @@ async fn client(route: Route) -> Result<Client, String> {
     })
 }
 
+/// As a `User-Agent`.
+pub const OWN_NAME: HeaderValue = HeaderValue::from_static(concat!("penstock/", env!("CARGO_PKG_VERSION")));
+
 fn new_client(roots: tls::Roots, direct: bool) -> reqwest::Result<Client> {
     let mut tls = Arc::unwrap_or_clone(tls::trusting(roots));
     tls.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
     let builder = Client::builder()
         .tls_backend_preconfigured(tls)
-        .user_agent(concat!("penstock/", env!("CARGO_PKG_VERSION")))
+        .user_agent(OWN_NAME)
         .redirect(redirect::Policy::none())
         .pool_idle_timeout(CLIENT_LIFETIME)
         .pool_max_idle_per_host(IDLE_CONNECTIONS);

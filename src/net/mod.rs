@@ -5,5 +5,5 @@ mod fetch;
 mod tcp;
 pub mod tls;
 
-pub use self::fetch::Fetcher;
-pub use self::tcp::Tcp;
+pub use self::fetch::{Fetcher, OWN_NAME};
+pub use self::tcp::{Tcp, keep_alive};

@@ -7,16 +7,20 @@
 use std::cell::RefCell;
 use std::future::poll_fn;
 use std::io::{self, ErrorKind, IoSlice};
+use std::os::fd::AsFd;
 use std::pin::Pin;
 use std::rc::{Rc, Weak};
 use std::task::{Context, Poll, Waker, ready};
+use std::time::Duration;
 
+use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::task::{AbortHandle, spawn_local};
 
 /// Larger writes go out at once: copying them would cost more than it saves.
 const HELD_BACK_BYTES: usize = 2 << 10;
+const SILENCE_BEFORE_PROBES: Duration = Duration::from_secs(60);
 
 thread_local! {
     /// The streams that have written in this turn.
@@ -74,38 +78,38 @@ impl Tcp {
 
     /// Keeps the pieces for the end of the turn, if they are small enough, and gives their length.
     fn hold_back(&self, pieces: &[IoSlice<'_>]) -> Option<usize> {
-        let (mut outbox, length) = (self.0.borrow_mut(), pieces.iter().map(|piece| piece.len()).sum());
-        match outbox.state {
-            _ if outbox.held_back.len() + length > HELD_BACK_BYTES => return None,
+        let (mut socket, length) = (self.0.borrow_mut(), pieces.iter().map(|piece| piece.len()).sum());
+        match socket.state {
+            _ if socket.held_back.len() + length > HELD_BACK_BYTES => return None,
             State::Blocked { .. } | State::Broken(_) => return None,
             State::Due => {}
             State::Empty => DUE.with_borrow_mut(|due| {
                 if due.is_empty() {
-                    spawn_local(async { DUE.with_borrow_mut(|due| due.drain(..).for_each(|outbox| send(&outbox))) });
+                    spawn_local(async { DUE.with_borrow_mut(|due| due.drain(..).for_each(|socket| send(&socket))) });
                 }
                 due.push(self.0.clone());
             }),
         }
-        outbox.state = State::Due;
-        pieces.iter().for_each(|piece| outbox.held_back.extend_from_slice(piece));
+        socket.state = State::Due;
+        pieces.iter().for_each(|piece| socket.held_back.extend_from_slice(piece));
         Some(length)
     }
 }
 
 fn send(shared: &Rc<RefCell<BufferedSocket>>) {
-    let mut outbox = shared.borrow_mut();
-    if matches!(outbox.state, State::Due) && outbox.try_send().is_pending() {
+    let mut socket = shared.borrow_mut();
+    if matches!(socket.state, State::Due) && socket.try_send().is_pending() {
         let sender = spawn_local(send_when_writable(Rc::downgrade(shared))).abort_handle();
-        outbox.state = State::Blocked { sender, writer: None };
+        socket.state = State::Blocked { sender, writer: None };
     }
 }
 
 /// The stream's owner bounds this wait: it has limits for stalled writes and for idling.
-async fn send_when_writable(outbox: Weak<RefCell<BufferedSocket>>) {
+async fn send_when_writable(socket: Weak<RefCell<BufferedSocket>>) {
     poll_fn(|cx| {
-        let Some(outbox) = outbox.upgrade() else { return Poll::Ready(()) };
-        let mut outbox = outbox.borrow_mut();
-        while outbox.try_send().is_pending() && ready!(outbox.stream.poll_write_ready(cx)).is_ok() {}
+        let Some(socket) = socket.upgrade() else { return Poll::Ready(()) };
+        let mut socket = socket.borrow_mut();
+        while socket.try_send().is_pending() && ready!(socket.stream.poll_write_ready(cx)).is_ok() {}
         Poll::Ready(())
     })
     .await;
@@ -174,6 +178,11 @@ impl AsyncWrite for Tcp {
         ready!(self.poll_empty(cx))?;
         Pin::new(&mut self.0.borrow_mut().stream).poll_shutdown(cx)
     }
+}
+
+/// Nothing else ends a silent stream or tunnel whose peer has vanished.
+pub fn keep_alive(socket: &impl AsFd) -> io::Result<()> {
+    SockRef::from(socket).set_tcp_keepalive(&TcpKeepalive::new().with_time(SILENCE_BEFORE_PROBES))
 }
 
 #[cfg(test)]

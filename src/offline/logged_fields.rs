@@ -45,7 +45,3 @@ impl LoggedFields {
         2 * size_of_val(&*self.0) + values.sum::<usize>()
     }
 }
-
-pub fn is_fingerprint(value: &[u8]) -> bool {
-    value.starts_with(b"sha256:")
-}

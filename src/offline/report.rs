@@ -22,7 +22,6 @@ use super::log::Block;
 use super::logged_fields::LoggedFields;
 use super::request::{Headers, LoggedRequest, path_of};
 use super::{Log, LogError, Skipped};
-use crate::fleet::Talker;
 use crate::policy::algorithm::Millis;
 use crate::policy::request::path::Readings;
 use crate::policy::request::{AddressKey, Facts, Field, Identity};
@@ -65,6 +64,12 @@ pub struct Report {
     /// Readable lines outside the period.
     #[serde(skip)]
     pub outside: u64,
+}
+
+#[derive(Debug, PartialEq, Eq, Serialize)]
+pub struct Talker {
+    pub key: String,
+    pub count: u64,
 }
 
 pub fn report(logs: Vec<Log>, query: &ReportQuery) -> Result<Report, LogError> {

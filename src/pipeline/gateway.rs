@@ -22,14 +22,13 @@ use crate::accounts::Directory;
 use crate::body;
 use crate::books::Books;
 use crate::counters::limiter::Limiter;
-use crate::counters::{LateUsage, Store, wall_clock};
+use crate::counters::{Store, wall_clock};
 use crate::fleet::{Bans, Fleet, Top, TopRecorder};
 use crate::models::{Habits, ModelMetrics};
 use crate::policy::algorithm::Millis;
 use crate::policy::request::Facts;
 use crate::telemetry::{Exporter, Metrics};
 use crate::upstream::Pool;
-use crate::usage::Amounts;
 
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
 const STALE_ACCOUNTS_INTERVAL: Duration = Duration::from_millis(400);
@@ -77,9 +76,7 @@ impl Gateway {
         metrics.add(body::memory_gauge());
         let metering = Metering::start(&live.snapshot(), &metrics)?;
         let records = metering.clone();
-        store.report_late_usage_to(move |LateUsage { note, time, rule, units, credits, overage }| {
-            records.late(note, time, rule, Amounts { units, credits, overage, ..Amounts::default() });
-        });
+        store.report_late_usage_to(move |usage| records.late(usage));
         spawn_local(Limiter::new(&store).keep_settling());
         Ok(Arc::new(Self {
             started: jiff::Timestamp::now(),

@@ -149,11 +149,8 @@ fn claim(passage: &Passage, capacity: &CapacitySettings, gate: &Gate) -> Claim {
 /// `home` tells the server whose cache the caller's calls share.
 fn model_claim(passage: &Passage, claim: Claim, home: u64, gate: &Gate) -> Claim {
     let (facts, request) = (&passage.facts, passage.model_request.as_deref());
-    let model_name = facts.body.as_ref().and_then(|body| body.model());
-    let model = model_name.map_or(0, |name| xxh3_64(name.as_bytes()));
-    if let Some(name) = model_name.filter(|_| gate.model_names.get(&model).is_none()) {
-        gate.model_names.insert(model, cut_text(&facts.show(&Field::Model, name), LONGEST_MODEL_NAME).into());
-    }
+    let key = |name| gate.model_key(name, || cut_text(&facts.show(&Field::Model, name), LONGEST_MODEL_NAME));
+    let model = facts.body.as_ref().and_then(|body| body.model()).map_or(0, key);
     let tokens = match facts.body.as_ref().and_then(|body| body.order.as_ref()) {
         Some(order) => counted(&order.estimate.tokens(DEFAULT_ASSUMED_OUTPUT)),
         None => {
@@ -164,7 +161,7 @@ fn model_claim(passage: &Passage, claim: Claim, home: u64, gate: &Gate) -> Claim
     let is_bound =
         request.map_or_else(|| is_about_stored_context(facts.method(), facts.path()), |it| it.names_stored_context());
     let names = request.and_then(|it| it.previous_response.as_deref()).into_iter().chain(facts.path().split('/'));
-    let affinity = match names.filter(|_| is_bound).find_map(|name| gate.contexts.get(&xxh3_64(name.as_bytes()))) {
+    let affinity = match names.filter(|_| is_bound).find_map(|name| gate.server_of_context(name.as_bytes())) {
         Some(server) => Affinity::At(server),
         None if is_bound => Affinity::Stays(home),
         None => Affinity::Prefers(home),
@@ -177,7 +174,7 @@ fn counted(tokens: &Tokens) -> TokenCount {
     TokenCount { input: tokens.all_input().min(1 << 26) as f64, output: tokens.all_output().min(1 << 24) as f64 }
 }
 
-/// As with a rule's key, an account without a parent stands in for it.
+/// An account without a parent stands in for it, with its name and with its columns.
 fn value_of<'f>(field: &Field, facts: &'f Facts) -> Option<Cow<'f, [u8]>> {
     match field {
         Field::AccountColumn(name) if name.starts_with(Account::PARENT) || own_name(name) == Account::PARENT => {

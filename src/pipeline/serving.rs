@@ -76,6 +76,11 @@ impl Serving {
         }
     }
 
+    /// Whether a stop has begun to cut off the requests that still run.
+    pub fn is_past_closing_time(&self) -> bool {
+        self.worker.gateway.closing_time.borrow().is_some_and(|time| time <= tokio::time::Instant::now())
+    }
+
     /// Counts the answer of an attempt that another one will replace.
     pub fn count_superseded(&self, passage: &mut Passage) {
         let response = passage.forwarded.as_mut().and_then(|forwarded| forwarded.response.take());

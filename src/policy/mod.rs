@@ -1,6 +1,6 @@
 //! What the rules mean: a request's fields, the rules that read them, and the arithmetic of limits and costs.
 //!
-//! Nothing here does I/O, reads a clock, or imports from the rest of the crate.
+//! Nothing here does I/O, or imports from the rest of the crate. Only a token's expiry is read from a clock.
 
 pub mod algorithm;
 mod charge;

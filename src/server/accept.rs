@@ -53,7 +53,7 @@ impl<'a> Acceptor<'a> {
             gateway,
             workers,
             ceiling,
-            // RefusedConnections draw on the file descriptors that are kept for the admin listener and files, which are few if these are.
+            // Refused connections draw on the file descriptors that are kept for the admin listener and files, which are few if these are.
             refusals: RefusedConnections::new(LINGERING_REFUSALS.min(ceiling / 4)),
             full_until: Instant::now(),
             refused: counter("penstock_connections_refused_total", "New connections that there was no room for."),

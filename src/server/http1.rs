@@ -10,7 +10,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::FutureExt;
 use http::header::{CONNECTION, CONTENT_LENGTH};
-use http::{HeaderValue, Request, Response, StatusCode, Version};
+use http::{Request, Response, StatusCode, Version};
 use hyper::body::Body;
 use hyper::server::conn::http1::{Builder, Parts};
 use hyper::service::service_fn;
@@ -22,7 +22,7 @@ use super::hang_up::HangUpDetector;
 use super::http2;
 use super::listener::LARGEST_HEAD;
 use super::service::Service;
-use crate::doors::connection::{Busy, ClientConnection, CloseReason, Socket, SocketIo};
+use crate::doors::connection::{Busy, ClientConnection, CloseReason, Socket, SocketIo, close_after};
 use crate::pipeline::{Problem, ServerState, Serving, Worker};
 use crate::telemetry::Throttle;
 use crate::upstream::Transport;
@@ -73,8 +73,10 @@ fn announce_close(response: &mut Response<impl Body>, version: Version, draining
         && response.body().size_hint().exact().is_none()
         && !response.headers().contains_key(CONTENT_LENGTH);
     if ends_by_close || (draining && response.status() != StatusCode::SWITCHING_PROTOCOLS) {
-        response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
-        // Or hyper would add `keep-alive` for an HTTP/1.0 client that asked for it.
+        close_after(response.headers_mut(), version);
+    }
+    // Or hyper would add `keep-alive` for an HTTP/1.0 client that asked for it.
+    if version == Version::HTTP_10 && response.headers().get(CONNECTION).is_some_and(|value| value == "close") {
         *response.version_mut() = version;
     }
 }

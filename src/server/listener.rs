@@ -4,14 +4,13 @@ use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use socket2::{SockRef, TcpKeepalive};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::time::sleep;
 
+use crate::net::keep_alive;
 use crate::telemetry::Throttle;
 
 const BACKLOG: u32 = 4096;
-const SILENCE_BEFORE_PROBES: Duration = Duration::from_secs(60);
 /// Accepting fails at once, again and again, while there is no file descriptor or no memory.
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(50);
 
@@ -23,8 +22,8 @@ pub(super) fn bind(address: SocketAddr, purpose: &str, flag: &str) -> Result<Tcp
     let listen = || {
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
         socket.set_reuseaddr(true)?;
-        // Connections inherit these. Keep-alive is what ends a silent tunnel to a client that has vanished.
-        SockRef::from(&socket).set_tcp_keepalive(&TcpKeepalive::new().with_time(SILENCE_BEFORE_PROBES))?;
+        // Connections inherit these.
+        keep_alive(&socket)?;
         socket.set_nodelay(true)?;
         socket.bind(address)?;
         socket.listen(BACKLOG)

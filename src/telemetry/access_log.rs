@@ -87,6 +87,9 @@ pub struct LogEntry<'a> {
     /// Of a model API, or one that has a name.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub server: Option<&'a str>,
+    /// The upstream or a shutdown cut the response short.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub broke_off: bool,
     /// Set if the request reached its upstream's queue.
     #[serde(flatten)]
     pub queued: Option<Queued>,
@@ -164,6 +167,7 @@ mod tests {
             shadowed_by: &[RuleHit { rule: "bots", ..RuleHit::default() }],
             upstream: None,
             server: None,
+            broke_off: false,
             queued: None,
             duration: Duration::from_micros(1_250),
             fields: Map::new(),

@@ -2,7 +2,8 @@
 //!
 //! [`Metrics`] last as long as the process, and [`Series`] come and go with rules and upstreams. Each request becomes
 //! one [`LogEntry`], which goes to the [`AccessLog`] and, if it is sampled, into a trace. Diagnostics are the gateway's
-//! own lines on standard error. No request waits for any of these: what can't be written is dropped, and counted.
+//! own lines on standard error. What can't be written is dropped, and counted. Only a diagnostic holds its thread up,
+//! and that for a moment at most.
 
 mod access_log;
 mod decision;

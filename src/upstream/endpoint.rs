@@ -12,7 +12,7 @@ use tokio_rustls::TlsConnector;
 
 use super::Error;
 use crate::config::{Protocol, ServerUrl};
-use crate::net::{Tcp, tls};
+use crate::net::{Tcp, keep_alive, tls};
 
 pub trait Stream: AsyncRead + AsyncWrite + Unpin {}
 
@@ -44,6 +44,7 @@ impl Endpoint {
     pub async fn connect(&self, protocol: Protocol) -> Result<Connected, Error> {
         let socket = TcpStream::connect((self.url.host.as_str(), self.url.port)).await?;
         socket.set_nodelay(true)?;
+        keep_alive(&socket)?;
         let socket = Tcp::new(socket);
         let (transport, agreed_on_http2): (Transport, _) = match &self.tls {
             None => (Box::new(socket), false),

@@ -29,10 +29,10 @@ impl Upstream {
         let kept = previous.filter(|old| reached_alike(&old.settings, &settings)).map_or(&[][..], |old| &old.servers);
         let server = |wanted: &ServerSettings| match kept.iter().find(|server| server.settings == *wanted) {
             Some(server) => server.clone(),
-            None => Arc::new(Server::new(wanted, &settings)),
+            None => Arc::new(Server::new(wanted, &settings, kept)),
         };
         let servers: Vec<_> = settings.servers.iter().map(server).collect();
-        let kept_gate = previous.and_then(|old| old.gate.clone());
+        let kept_gate = previous.filter(|old| may_hand_over(&old.settings, &settings)).and_then(|old| old.gate.clone());
         let earlier_gate = kept_gate.as_ref().map(Arc::downgrade).unwrap_or_default();
         let gate = settings.has_queue().then(|| kept_gate.unwrap_or_else(|| Gate::new(&settings, &servers, is_shared)));
         Self { settings, servers, gate, earlier_gate, turn: AtomicU64::new(0) }
@@ -70,7 +70,7 @@ impl Upstream {
         let mut untried = self.servers.iter().enumerate().filter(|&(index, _)| !tried.has(index));
         if self.servers.len() == 1 {
             return untried.next();
-        } else if let Some(found) = untried.clone().find(|(_, server)| Some(server.id) == preferred && server.is_up()) {
+        } else if let Some(found) = untried.clone().find(|(_, server)| Some(server.id) == preferred) {
             return Some(found);
         }
         let turn = self.turn.fetch_add(1, Relaxed);
@@ -86,4 +86,12 @@ fn reached_alike(old: &UpstreamSettings, new: &UpstreamSettings) -> bool {
     // A model API's health check carries its key.
     let [old_key, new_key] = [old, new].map(|settings| settings.model_api.as_ref().map(|_| &settings.set_headers));
     (old.protocol, &old.ca, old_chain, &old.health, old_key) == (new.protocol, &new.ca, new_chain, &new.health, new_key)
+}
+
+/// Requests that wait were made for the old settings. A server that is new must not get their credentials or their paths.
+fn may_hand_over(old: &UpstreamSettings, new: &UpstreamSettings) -> bool {
+    let is_known = |server: &ServerSettings| old.servers.iter().any(|known| known.url == server.url);
+    new.servers.iter().all(is_known)
+        || (&old.set_headers, old.protocol, &old.strip_prefix, &old.host_header)
+            == (&new.set_headers, new.protocol, &new.strip_prefix, &new.host_header)
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytes::{BufMut, Bytes};
 use http::header::{CONTENT_TYPE, HOST, TE, USER_AGENT};
-use http::{HeaderMap, HeaderValue, Request, Response};
+use http::{HeaderMap, Request, Response};
 use http_body_util::{BodyExt, Limited};
 use prost::Message;
 use tokio::task::spawn_local;
@@ -21,6 +21,7 @@ use super::http2::Http2Connection;
 use super::server::Server;
 use super::{Download, Error, RequestHead, STALL_TIMEOUT, Upload, UpstreamError, prefix};
 use crate::config::{Probe, Protocol, UpstreamSettings};
+use crate::net::OWN_NAME;
 
 /// How often a server that has no `health` is tried while it is down.
 const RECONNECT_EVERY: Duration = Duration::from_secs(2);
@@ -51,18 +52,20 @@ async fn monitor(server: Weak<Server>, settings: UpstreamSettings) {
 }
 
 async fn check(server: &Server, settings: &UpstreamSettings) -> Result<(), Error> {
-    let request = match settings.health.as_ref().map(|health| &health.probe) {
-        None => return server.endpoint.connect(settings.protocol).await.map(drop),
-        Some(Probe::Grpc(service)) => return check_over_grpc(&server.endpoint, service).await,
-        Some(Probe::Path(path)) => {
-            let mut request = Request::get(path.as_str()).body(Bytes::new())?;
-            prefix::prepend(request.uri_mut(), &server.settings.path, settings.model_api.is_some())?;
-            // A provider answers nothing without its key.
-            request.headers_mut().extend(settings.model_api.iter().flat_map(|_| settings.set_headers.fixed()));
-            request.headers_mut().extend(HeaderMap::from_iter(server.settings.set_headers.fixed()));
-            request
-        }
+    let Some(probe) = settings.health.as_ref().map(|health| &health.probe) else {
+        return server.endpoint.connect(settings.protocol).await.map(drop);
     };
+    let mut request = match probe {
+        Probe::Grpc(service) => grpc_request(service)?,
+        Probe::Path(path) => Request::get(path.as_str()).body(Bytes::new())?,
+    };
+    prefix::prepend(request.uri_mut(), &server.settings.path, settings.model_api.is_some())?;
+    // A provider answers nothing without its key.
+    request.headers_mut().extend(settings.model_api.iter().flat_map(|_| settings.set_headers.fixed()));
+    request.headers_mut().extend(HeaderMap::from_iter(server.settings.set_headers.fixed()));
+    if let Probe::Grpc(_) = probe {
+        return read_grpc_reply(server.endpoint.request_once(Protocol::Http2, request).await?).await;
+    }
     let status = server.endpoint.request_once(settings.protocol, request).await?.status();
     if status.is_success() || status.is_redirection() {
         Ok(())
@@ -88,16 +91,18 @@ struct HealthCheckResponse {
     status: i32,
 }
 
-/// Calls `grpc.health.v1.Health/Check`. An empty `service` asks about the server as a whole.
-async fn check_over_grpc(endpoint: &Endpoint, service: &str) -> Result<(), Error> {
+/// A call of `grpc.health.v1.Health/Check`. An empty `service` asks about the server as a whole.
+fn grpc_request(service: &str) -> Result<Request<Bytes>, Error> {
     let message = HealthCheckRequest { service: service.to_owned() };
     let mut body = vec![0];
     body.put_u32(message.encoded_len().try_into()?);
     message.encode(&mut body)?;
     let request = Request::post("/grpc.health.v1.Health/Check").header(CONTENT_TYPE, "application/grpc");
-    let request = request.header(TE, "trailers").body(Bytes::from(body))?;
+    Ok(request.header(TE, "trailers").body(Bytes::from(body))?)
+}
 
-    let (head, body) = endpoint.request_once(Protocol::Http2, request).await?.into_parts();
+async fn read_grpc_reply(reply: Response<Download>) -> Result<(), Error> {
+    let (head, body) = reply.into_parts();
     let body = Limited::new(body, LARGEST_REPLY).collect().await?;
     // A call that fails at once has its status among the headers.
     match body.trailers().unwrap_or(&head.headers).get("grpc-status") {
@@ -110,8 +115,6 @@ async fn check_over_grpc(endpoint: &Endpoint, service: &str) -> Result<(), Error
         _ => Err("its health check says that it is not serving".into()),
     }
 }
-
-const OWN_NAME: HeaderValue = HeaderValue::from_static(concat!("penstock/", env!("CARGO_PKG_VERSION")));
 
 impl Endpoint {
     /// Sends a request on a connection of its own.

@@ -12,14 +12,14 @@ pub(super) fn strip(target: &mut Uri, prefix: &[String]) -> Result<(), UpstreamE
         // `/api/../x` is under `/api` as written. It would reach the server's `/x`, past the rules for `/api/x`.
         return end_of(prefix, &literal_segments(path)).map_or(Ok(()), |_| Err(UpstreamError::LeavesPrefix));
     };
-    // So would `/api/a%2Fb%2Fc/../../x`, on a server to which `%2F` is no slash.
-    if end_of(prefix, &literal_segments(path)).is_some()
-        && each_way_resolved(path).any(|it| end_of(prefix, &it).is_none())
+    // `last` is a slice of `path`.
+    let rest = after_separator(&path[last.as_ptr().addr() - path.as_ptr().addr()..]);
+    // So would `/api/a%2Fb%2Fc/../../x`, on a server to which `%2F` is no slash. No path has a space to climb back to.
+    if each_way_resolved(path).any(|it| end_of(prefix, &it).is_none())
+        || each_way_resolved(&format!("/ /{rest}")).any(|it| it.first() != Some(&" "))
     {
         return Err(UpstreamError::LeavesPrefix);
     }
-    // `last` is a slice of `path`.
-    let rest = after_separator(&path[last.as_ptr().addr() - path.as_ptr().addr()..]);
     replace_path(target, format!("/{rest}"))
 }
 

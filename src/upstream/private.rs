@@ -29,10 +29,14 @@ pub(super) fn signs_in_connection(head: &RequestHead) -> bool {
 pub struct PrivateConnections(RefCell<Vec<Rc<Connections>>>);
 
 impl PrivateConnections {
-    /// The ID of the server of `upstream` that the client has signed in to.
-    pub fn server_in(&self, upstream: &Upstream) -> Option<u64> {
+    /// The ID of the server of `upstream` that the client has signed in to, unless that is down.
+    pub fn preferred_in(&self, upstream: &Upstream) -> Option<u64> {
+        self.server_in(upstream).filter(|server| server.is_up()).map(|server| server.id)
+    }
+
+    pub(super) fn server_in<'a>(&self, upstream: &'a Upstream) -> Option<&'a Arc<Server>> {
         let server_of = |own: &Rc<Connections>| upstream.servers.iter().find(|server| leads_to(own, server));
-        self.0.borrow().iter().rev().find_map(server_of).map(|server| server.id)
+        self.0.borrow().iter().rev().find_map(server_of)
     }
 
     pub(super) fn to(&self, server: &Arc<Server>) -> Rc<Connections> {

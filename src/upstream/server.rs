@@ -21,13 +21,18 @@ pub struct Server {
 }
 
 impl Server {
-    pub(super) fn new(settings: &ServerSettings, upstream: &UpstreamSettings) -> Self {
+    /// It has the health of the one among the `earlier` that was asked in the same way.
+    pub(super) fn new(settings: &ServerSettings, upstream: &UpstreamSettings, earlier: &[Arc<Self>]) -> Self {
+        let is_same = |ServerSettings { name, url, path, set_headers, .. }: &ServerSettings| {
+            (name, url, path, set_headers) == (&settings.name, &settings.url, &settings.path, &settings.set_headers)
+        };
+        let same = earlier.iter().find(|server| is_same(&server.settings));
         Self {
             settings: settings.clone(),
             id: xxh3_64(settings.name.as_bytes()),
             endpoint: Endpoint::new(settings.url.clone(), upstream.ca.as_deref(), upstream.client_cert.clone()),
             upstream: upstream.name.clone(),
-            up: Arc::new(true.into()),
+            up: same.map_or_else(|| Arc::new(true.into()), |server| server.up.clone()),
             monitored: AtomicBool::new(false),
         }
     }

@@ -93,9 +93,9 @@ impl UsageBuffer {
     }
 
     /// Adds amounts without a request, and has them journalled at once. It waits only if it has filled the buffer.
-    pub fn add_late(&self, minute: Minute, label: &Label, rule: &str, amounts: Amounts) {
+    pub fn add_late(&self, minute: Minute, label: &Label, counts: Counts, paid: Option<(&str, Amounts)>) {
         let mut late = self.late.lock();
-        late.add(minute, label, Counts::default(), [(rule, amounts)].into_iter());
+        late.add(minute, label, counts, paid.into_iter());
         let full = late.is_full(self.batch_limit.load(Relaxed)).then(|| mem::take(&mut *late));
         drop(late);
         if let Some(batch) = full {

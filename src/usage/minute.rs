@@ -1,9 +1,8 @@
 //! The time of a record.
 
-use std::time::UNIX_EPOCH;
-
 use jiff::Timestamp;
 
+use crate::counters::wall_clock;
 use crate::policy::algorithm::Millis;
 
 /// Counted from 1970.
@@ -12,7 +11,7 @@ pub struct Minute(i64);
 
 impl Minute {
     pub fn now() -> Self {
-        Self((UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() / 60) as i64)
+        Self::at(wall_clock())
     }
 
     pub fn at(time: Millis) -> Self {

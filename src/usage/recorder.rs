@@ -15,7 +15,7 @@ use super::health::UsageStatus;
 use super::label::Label;
 use super::minute::Minute;
 use super::running::RunningRecords;
-use super::sums::{Amounts, Tally};
+use super::sums::{Amounts, Counts, Tally};
 use super::thread::Thread;
 use super::writer::{Control, Writer};
 use crate::config::UsageSettings;
@@ -79,8 +79,8 @@ impl Recorder {
     }
 
     /// Adds amounts to the minute of `time`, however long ago that was.
-    pub fn add_late(&self, time: Millis, label: &Label, rule: &str, amounts: Amounts) {
-        self.control.buffer.add_late(Minute::at(time), label, rule, amounts);
+    pub fn add_late(&self, time: Millis, label: &Label, counts: Counts, paid: Option<(&str, Amounts)>) {
+        self.control.buffer.add_late(Minute::at(time), label, counts, paid);
     }
 
     pub fn status(&self) -> UsageStatus {
@@ -144,7 +144,12 @@ mod tests {
         for number in 0..100_000 {
             let label = Label::parse(&format!(r#"api{{"account":"{number}"}}"#)).unwrap();
             let time = number % 5 * DAY + number * 600;
-            recorder.add_late(time, &label, "monthly", Amounts { credits: 2, ..Amounts::default() });
+            recorder.add_late(
+                time,
+                &label,
+                Counts::default(),
+                Some(("monthly", Amounts { credits: 2, ..Amounts::default() })),
+            );
         }
         assert!((0..100).any(|_| credits_by_day(folder.path()) == [40_000; 2]));
         recorder.stop().unwrap();

@@ -1,5 +1,6 @@
 //! Which requests a rule applies to.
 
+use crate::accounts::sha256;
 use crate::harness::{Call, Client, Gateway, Store, on_both_stores};
 
 on_both_stores!(
@@ -195,4 +196,21 @@ async fn no_mix_of_dots_and_separators_hides_a_path_from_a_rule() {
     for path in ["/public/a%2Fb/../admin", "/public\\admin", "/public/a..b//admin"] {
         assert_eq!(gateway.get(path).await.status, 200, "{path}");
     }
+}
+
+#[tokio::test]
+async fn a_secrets_digest_is_not_the_secret() {
+    let digest = format!("sha256:{}", sha256("open-sesame"));
+    let exempt = format!("{{name: partner, match: {{header.x-api-key: '{digest}'}}, action: exempt}}");
+    let gateway = Gateway::with_memory(&format!("rules: [{exempt}, {{name: all, limit: 9/hour}}]")).await;
+    let with_key = |key: &str| is_counted(gateway.get("/").header("x-api-key", key));
+    assert_eq!([with_key("open-sesame").await, with_key(&digest).await], [false, true]);
+}
+
+#[tokio::test]
+async fn a_counter_is_charged_once_whichever_readings_lead_to_it() {
+    let rules = "rules: [{name: each, match: {path: '/users/{id}/*'}, key: param.id, limit: 9/month}]";
+    let gateway = Gateway::with_memory(rules).await;
+    gateway.get("/users/a/../b/x%2Fy").await;
+    assert_eq!([remaining(gateway.get("/users/a/x")).await, remaining(gateway.get("/users/b/x")).await], [7, 7]);
 }

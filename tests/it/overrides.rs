@@ -140,3 +140,17 @@ async fn version_3_of_the_books_and_an_override_in_redis_open_whole() {
     redis.query::<()>(&format!("ZADD {shelf}:by-hand 4102444800000 {target}"));
     assert_eq!(Setup::new(RULES).redis(redis).start().await.get("/").user("ann").passes(9).await, 4);
 }
+
+#[tokio::test]
+async fn a_client_without_a_limit_can_be_reset() {
+    let gateway = Gateway::with_memory(RULES).await;
+    let (calls, usage) = (|| gateway.get("/").user("ann").passes(3), "/api/usage?rule=hourly&key=ann");
+    assert_eq!(calls().await, 2);
+    put(&gateway, json!({"rule": "hourly", "key": "ann", "limit": "unlimited", "for": "1h"})).await;
+    assert_eq!(
+        [gateway.admin.get(usage).await.status, gateway.admin.request("DELETE", usage).await.status],
+        [409, 204]
+    );
+    assert_eq!(gateway.admin.request("DELETE", "/api/overrides?rule=hourly&key=ann").await.status, 204);
+    assert_eq!(calls().await, 2);
+}

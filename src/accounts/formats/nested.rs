@@ -87,7 +87,8 @@ impl<'a> Nested<'a> {
     }
 
     fn is_list_of_rows(&self) -> bool {
-        self.open.len() == 1 && self.path.eq_ignore_ascii_case("accounts")
+        let is_row = self.draft.has_key() || !self.draft.account().is_empty();
+        self.open.len() == 1 && self.path.eq_ignore_ascii_case("accounts") && !is_row
     }
 
     fn text(&mut self, text: &str) -> Result<(), String> {

@@ -10,7 +10,7 @@ use crate::accounts::key::{KeyDigest, holds_own_key, make_key};
 use crate::books::{AccountBook, AccountEditor, BooksError, Statements, StoredAccount, StoredKey};
 use crate::config::Settings;
 use crate::policy::algorithm::Millis;
-use crate::policy::request::Account;
+use crate::policy::request::{Account, is_fingerprint};
 use crate::policy::rules::RuleSet;
 
 const LONGEST_ID: usize = 512;
@@ -117,7 +117,7 @@ impl Registrar {
             for (name, value) in &mut fields.0 {
                 if let Some(secret) = old.0.get(name).filter(|old| expected.show(Some(name), old) == *value) {
                     value.clone_from(secret);
-                } else if is_fingerprint(value) && expected.show(Some(name), value) != *value {
+                } else if is_fingerprint(&*value) && expected.show(Some(name), value) != *value {
                     return Err(Refused::Invalid(format!(
                         "{name} has the fingerprint of a secret; give the secret itself"
                     )));
@@ -142,7 +142,7 @@ impl Registrar {
     pub async fn delete_account(&self, id: String) -> Result<(), Refused> {
         let step = move |books: &mut AccountEditor| {
             let account = books.accounts([&*id])?.pop().ok_or(Refused::Unknown("account"))?;
-            if account.fields.is_some() && books.levels_below(&id, 1)? > 0 && account.parent.as_ref() != Some(&id) {
+            if account.fields.is_some() && books.levels_below(&id, 1)? > 0 {
                 return Err(Refused::Conflict(
                     "the account has members; give them another parent, or delete them first",
                 ));
@@ -264,10 +264,6 @@ impl Registrar {
 
 fn existing(books: &mut Statements, id: &str) -> Result<StoredAccount, Refused> {
     books.accounts([id])?.pop().filter(|account| account.fields.is_some()).ok_or(Refused::Unknown("account"))
-}
-
-fn is_fingerprint(value: &str) -> bool {
-    value.strip_prefix("sha256:").is_some_and(|digits| digits.len() == 12)
 }
 
 fn blank(id: &str, created: Millis) -> StoredAccount {

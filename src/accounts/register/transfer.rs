@@ -50,6 +50,7 @@ impl Rows {
         check_id(id).map_err(|refused| refused.to_string())?;
         let filled = draft.fields().filter(|(name, value)| *name != KEY_EXPIRES && !value.is_empty());
         let fields = Fields(filled.map(|(name, value)| (name.to_owned(), value.to_owned())).collect());
+        fields.check_size()?;
         fields
             .0
             .get(Account::PARENT)

@@ -28,7 +28,9 @@ use super::formats::FileFormat;
 use super::key::first_known;
 use super::metrics::METRICS;
 use crate::config::LookupSettings;
+use crate::counters::wall_clock;
 use crate::net::Fetcher;
+use crate::policy::algorithm::Millis;
 use crate::policy::request::{Account, AccountFault, Conflict};
 use crate::telemetry::Throttle;
 
@@ -38,7 +40,6 @@ const QUESTIONS_AT_ONCE: usize = 32;
 const MAX_PENDING: usize = 4_096;
 /// How long a request waits for an answer when it has an older one to go by.
 const RENEWAL_WAIT: Duration = Duration::from_millis(500);
-const WARN_EVERY: Duration = Duration::from_secs(10);
 
 /// The service gave no answer, now or earlier.
 #[derive(Clone, Copy, Debug)]
@@ -67,7 +68,7 @@ struct State {
     budget: Mutex<MissBudget>,
     known_turns: Semaphore,
     unknown_turns: Semaphore,
-    warned: Mutex<Option<Instant>>,
+    warned: Throttle,
     last_error: Mutex<Option<String>>,
     /// The latest question about a key got no answer at all.
     is_down: AtomicBool,
@@ -95,7 +96,7 @@ impl LookupService {
                 budget: MissBudget::new(Instant::now()).into(),
                 known_turns: Semaphore::new(QUESTIONS_AT_ONCE),
                 unknown_turns: Semaphore::new(QUESTIONS_AT_ONCE),
-                warned: Mutex::default(),
+                warned: Throttle::new(),
                 last_error: Mutex::default(),
                 is_down: AtomicBool::new(false),
                 forgot: Instant::now().into(),
@@ -300,12 +301,9 @@ impl LookupService {
     }
 
     fn warn(&self, message: std::fmt::Arguments) {
-        let mut warned = self.state.warned.lock();
-        if warned.is_none_or(|at| at.elapsed() >= WARN_EVERY) {
-            *warned = Some(Instant::now());
-            drop(warned);
+        if let Some(suppressed) = self.state.warned.admit() {
             // The rest of the URL may hold a secret.
-            tracing::warn!(server = self.settings.url.host(), "{message}");
+            tracing::warn!(server = self.settings.url.host(), suppressed, "{message}");
         }
     }
 }
@@ -331,7 +329,8 @@ impl Lookup<'_> {
         let response = fetcher.post(&service.url, "application/json", headers, body.to_string().into()).await?;
         match response.status() {
             StatusCode::OK => match account_in(response.body()) {
-                Ok(account) => Ok(Some(account)),
+                Ok((_, Some(key_expires))) if matches!(self, Self::Key(_)) && key_expires <= wall_clock() => Ok(None),
+                Ok((account, _)) => Ok(Some(account)),
                 Err(fault) => Err(format!("the answer is not an account: {}", fault.problem)),
             },
             StatusCode::NOT_FOUND | StatusCode::GONE => Ok(None),
@@ -340,14 +339,15 @@ impl Lookup<'_> {
     }
 }
 
-fn account_in(json: &[u8]) -> Result<Account, Fault> {
+/// With the time at which its key ends.
+fn account_in(json: &[u8]) -> Result<(Account, Option<Millis>), Fault> {
     let (mut cells, mut rows) = (String::new(), 0);
     let draft = FileFormat::Json.read(json, &mut |draft, _| {
         rows += 1;
         draft.write_cells(&mut cells).map_err(|_| Fault::whole("its field account is missing, or is not one line"))
     })?;
     match rows {
-        1 => Ok(Account::new(draft.names().into(), &cells)),
+        1 => Ok((Account::new(draft.names().into(), &cells), draft.key_expiry().map_err(Fault::whole)?)),
         _ => Err(Fault::whole("expected one object with the field account")),
     }
 }

@@ -80,8 +80,11 @@ impl Statements<'_> {
     pub fn levels_below(&mut self, id: &str, most: usize) -> Result<usize, BooksError> {
         let mut joins = String::new();
         for level in 1..=most {
-            let sql =
-                format!("SELECT first.created FROM penstock_accounts first {joins} WHERE first.parent = $1 LIMIT 1");
+            // A file may give a team itself for a parent.
+            let sql = format!(
+                "SELECT first.created FROM penstock_accounts first {joins}
+                 WHERE first.parent = $1 AND first.id <> $1 LIMIT 1"
+            );
             if self.run(|db| db.query(&sql, &[id.into()]))?.is_empty() {
                 return Ok(level - 1);
             }

@@ -117,6 +117,7 @@ pub fn records_of(version: u64) -> &'static [&'static Table] {
     match version {
         1 => &RECORDS[..5],
         2 => &RECORDS[..9],
+        3 => &RECORDS[..10],
         _ => &RECORDS,
     }
 }

@@ -16,7 +16,7 @@ use super::console::{CommandError, print};
 use super::flags::GatewayFlags;
 use super::serve::until_done;
 use crate::accounts::Registrar;
-use crate::books::{Books, BooksSettings};
+use crate::books::{AccountBook, Books, BooksSettings};
 use crate::config::{NO_DATA, Settings, Sources};
 use crate::pipeline::Snapshot;
 use crate::policy::request::Field;
@@ -44,6 +44,7 @@ pub fn run(args: DemoArgs) -> Result<(), CommandError> {
     let has_sample = sources.config.is_none()
         && sources.rules.is_none()
         && sources.upstream.is_none()
+        && sources.capacity.is_none()
         && sources.redis.is_none()
         && sources.database.is_none()
         && sources.data.as_ref().is_none_or(|data| data == Path::new(NO_DATA))
@@ -147,11 +148,11 @@ impl TemporaryFolder {
     }
 
     async fn import_accounts(&self) -> Result<(), Box<dyn Error>> {
-        let book = Books::visit(&BooksSettings { data: Some(self.data()), database: None }, true).await?;
-        let registrar = Registrar::new(book.clone(), &Settings::default(), &RuleSet::default());
-        let imported = registrar.import(&self.0.join("accounts.csv"), false).await;
-        book.close().await;
-        imported.map(drop)
+        let import = async |book: &AccountBook| {
+            let registrar = Registrar::new(book.clone(), &Settings::default(), &RuleSet::default());
+            registrar.import(&self.0.join("accounts.csv"), false).await.map(drop)
+        };
+        Books::visit(&BooksSettings { data: Some(self.data()), database: None }, true, import).await
     }
 
     fn data(&self) -> PathBuf {

@@ -169,13 +169,15 @@ impl Clerk {
         drop(saving);
         for (Due { update, slip }, split) in news.into_iter().filter(|(_, split)| *split != Split::default()) {
             for (run, Split { credits, overage }) in slip.spread(split) {
+                let (note, rule, is_money) = (&*run.note, &*update.tier.rule, update.tier.terms.unit.is_money());
                 books.report(LateUsage {
-                    note: &run.note,
+                    note,
                     time: run.time,
-                    rule: &update.tier.rule,
-                    units: 0,
+                    rule,
                     credits,
                     overage,
+                    is_money,
+                    ..Default::default()
                 });
             }
         }

@@ -44,6 +44,7 @@ impl Default for Keepers {
 }
 
 /// Amounts under one rule that no receipt had.
+#[derive(Default)]
 pub struct LateUsage<'a> {
     /// As the charges had it.
     pub note: &'a str,
@@ -52,6 +53,9 @@ pub struct LateUsage<'a> {
     pub units: u64,
     pub credits: u64,
     pub overage: u64,
+    pub is_money: bool,
+    /// Of a request whose ending is known only now.
+    pub status: Option<u16>,
 }
 
 type LateUsageReader = Box<dyn Fn(LateUsage) + Send + Sync>;

@@ -103,7 +103,7 @@ pub(super) async fn keep_retrying(session: &Session) {
                 let settled = attempt(session, ticket, &ending(saved.status as u16, saved.cost), *token).await.ok()?;
                 // First, so that no restart tells the usage records again.
                 unsettled.forget(&[*id]).await;
-                report(session, ticket, &settled, saved.time);
+                report(session, ticket, &settled, saved);
                 Some(())
             };
             join_all(readable.iter().map(retry)).await;
@@ -112,12 +112,21 @@ pub(super) async fn keep_retrying(session: &Session) {
     }
 }
 
-fn report(session: &Session, ticket: &Ticket, settlement: &Settlement, time: Millis) {
+fn report(
+    session: &Session,
+    ticket: &Ticket,
+    settlement: &Settlement,
+    &SavedAttempt { status, time, .. }: &SavedAttempt,
+) {
     match settlement {
-        Settlement::Settled(paid) => paid.iter().for_each(|&Paid { charge, units, credits, overage }| {
-            let note = charge.note.as_deref().unwrap_or_default();
-            session.books().report(LateUsage { note, time, rule: &charge.tier.rule, units, credits, overage });
-        }),
+        Settlement::Settled(paid) => {
+            let (books, note) = (session.books(), &*String::from_utf8_lossy(ticket.note()));
+            books.report(LateUsage { note, time, status: Some(status as u16), ..LateUsage::default() });
+            for &Paid { charge, units, credits, overage } in paid {
+                let (rule, is_money) = (&*charge.tier.rule, charge.unit().is_money());
+                books.report(LateUsage { note, time, rule, units, credits, overage, is_money, status: None });
+            }
+        }
         Settlement::Lapsed => {
             tracing::error!(hold = ticket.hold.0, "gave up on a hold that could not be settled for an hour")
         }

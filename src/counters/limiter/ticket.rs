@@ -15,6 +15,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::counters::written_limit::{HIGHEST_LIMIT, WrittenLimit, index_of};
 use crate::counters::{HoldId, LONGEST_LIFETIME};
 use crate::policy::algorithm::Millis;
+use crate::policy::pricing::Unit;
 use crate::policy::{Allowance, Charge, Mode, OnFailure, Terms, Tier};
 
 const VERSION: u8 = 1;
@@ -141,6 +142,8 @@ struct WrittenCharge {
     is_account: bool,
     #[prost(bool, tag = "15")]
     is_per_gateway: bool,
+    #[prost(bool, tag = "16")]
+    is_money: bool,
 }
 
 impl WrittenCharge {
@@ -162,6 +165,7 @@ impl WrittenCharge {
             shadow: terms.shadow,
             is_per_gateway: terms.is_per_gateway,
             is_account: charge.is_account,
+            is_money: terms.unit.is_money(),
         }
     }
 
@@ -174,6 +178,7 @@ impl WrittenCharge {
         let terms = Terms {
             count_status: self.count_status.as_chunks().0.iter().map(|&[from, to]| from as u16..=to as u16).collect(),
             response_costs: true,
+            unit: if self.is_money { Unit::UsdMicro } else { Unit::Plain },
             shadow: self.shadow,
             is_per_gateway: self.is_per_gateway,
             on_failure: *POLICIES.get(self.on_failure as usize)?,

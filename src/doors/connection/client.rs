@@ -4,7 +4,8 @@ use std::cell::{Cell, RefCell};
 use std::net::IpAddr;
 use std::rc::Rc;
 
-use http::HeaderValue;
+use http::header::CONNECTION;
+use http::{HeaderMap, HeaderValue, Version};
 use hyper::body::Incoming;
 
 use super::{Socket, Tunnel};
@@ -74,5 +75,12 @@ impl Busy {
 impl Drop for Busy {
     fn drop(&mut self) {
         self.0.activity.request_ended();
+    }
+}
+
+/// Has a response say that it is the last on its connection. HTTP/2 has no need of that.
+pub fn close_after(response: &mut HeaderMap, version: Version) {
+    if version != Version::HTTP_2 {
+        response.insert(CONNECTION, HeaderValue::from_static("close"));
     }
 }

@@ -48,7 +48,7 @@ pub fn count_error(route: DecisionRoute, error: &CallError) {
     static OTHER_ERRORS: Throttle = Throttle::new();
     let (result, throttle) = match error {
         CallError::UnknownCaller(_) => ("forbidden", &UNKNOWN_CALLERS),
-        CallError::Unavailable(_) => ("unavailable", &OTHER_ERRORS),
+        CallError::Unavailable(_) | CallError::Unsettled => ("unavailable", &OTHER_ERRORS),
         _ => ("invalid", &OTHER_ERRORS),
     };
     COUNTERS.calls.with_label_values(&[route.name(), result]).inc();

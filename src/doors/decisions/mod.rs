@@ -28,6 +28,7 @@ use self::client_request::{ClientRequest, RequestLine};
 use self::error::CallError;
 use self::route::DecisionRoute;
 use super::connection::ClientConnection;
+use crate::doors::connection::close_after;
 use crate::pipeline::{DoorOptions, Serving, ToTheEnd, Worker, own_response};
 
 pub use self::check::{CheckInput, CheckReply, SettleInput};
@@ -56,7 +57,11 @@ async fn answer(mut call: Call) -> Response<Reply> {
     if !matches!(error, CallError::TooSlow) {
         call.discard_body();
     }
-    if route.is_grpc() { grpc::failure(&error) } else { error.to_http(call.format) }
+    let mut response = if route.is_grpc() { grpc::failure(&error) } else { error.to_http(call.format) };
+    if call.has_body() {
+        close_after(response.headers_mut(), call.head.version);
+    }
+    response
 }
 
 /// The rarer doors are boxed, since every call pays for the largest future that it might need.

@@ -10,7 +10,6 @@ use http::{HeaderMap, Response, StatusCode};
 use hyper::body::Body;
 use memchr::memmem;
 use tokio::time::{Instant, timeout};
-use xxhash_rust::xxh3::xxh3_64;
 
 use super::costs::body_paths;
 use super::model_call::ModelCall;
@@ -89,7 +88,7 @@ impl Attempts<'_> {
     /// Without a queue, a request moves on only if it has not been sent.
     async fn in_turn(&mut self, passage: &mut Passage<'_>) -> Result<Answer, Stop> {
         let (mut tried, mut answer) = (ServerSet::default(), Err(UpstreamError::Closed));
-        let signed_in_to = self.client.private_connections.server_in(self.upstream);
+        let signed_in_to = self.client.private_connections.preferred_in(self.upstream);
         while let Some((position, server)) = self.upstream.choose(tried, signed_in_to) {
             let attempt = self.send(server, tried == ServerSet::default(), passage).await?;
             (tried, answer) = (tried.with(position), attempt.answer);
@@ -134,6 +133,10 @@ impl Attempts<'_> {
             return Ok(false);
         };
         let (mut claim, position, mut pause) = (*slot.claim(), slot.position(), Duration::ZERO);
+        if attempt.is_unsent && settings.model_api.is_none() {
+            // A client can sign in again at another server.
+            claim.affinity = Affinity::None;
+        }
         let has_one_choice = matches!(claim.affinity, Affinity::Stays(_) | Affinity::At(_));
         let has_none_left = |avoided: ServerSet| has_one_choice || avoided.has_all(settings.servers.len());
         claim.max_wait -= slot.waited();
@@ -327,7 +330,7 @@ impl Attempts<'_> {
             passage.forwarded.get_or_insert_default().key_was_rejected = false;
         }
         if let Some((gate, id)) = self.upstream.gate.as_ref().zip(models::response_id(&start)) {
-            gate.contexts.insert(xxh3_64(id), server.id);
+            gate.note_context(id, server);
         }
         if let Some(slot) = &mut passage.slot {
             slot.hear(outcome, &readings);

@@ -6,9 +6,9 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{CONNECTION, EXPECT};
+use http::header::EXPECT;
 use http::response::Parts;
-use http::{HeaderValue, Request, Response, StatusCode, Version};
+use http::{Request, Response, StatusCode, Version};
 use http_body_util::{BodyExt, Limited};
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 use tokio::task::spawn_local;
@@ -23,7 +23,7 @@ use super::request_body::RequestBody;
 use super::{hygiene, model_heads, provider_keys};
 use crate::body::{self, BodyError, Limits};
 use crate::counters::limiter::{Ending, ResponseStatus};
-use crate::doors::connection::{Busy, ClientConnection, Tunnel};
+use crate::doors::connection::{Busy, ClientConnection, Tunnel, close_after};
 use crate::models::{AnswerEnd, is_event_stream};
 use crate::pipeline::{
     self, AnswerFormat, CorsGrant, Door, DoorOptions, Environment, Passage, Serving, Stop, Worker, add_limit_headers,
@@ -120,17 +120,18 @@ impl Door for Exchange<'_> {
     }
 
     fn signed_in_to(&self, upstream: usize) -> Option<u64> {
-        self.client.private_connections.server_in(&self.serving.snapshot.upstreams[upstream])
+        self.client.private_connections.preferred_in(&self.serving.snapshot.upstreams[upstream])
     }
 
     async fn answer(&mut self, passage: &mut Passage<'_>) -> ResponsePart {
+        let mut is_own_failure = false;
         if let Some(upstream) = passage.upstream.filter(|_| passage.passes()) {
             match self.forward(&self.serving.snapshot.upstreams[upstream], passage).await {
                 Ok(last) => return last,
-                Err(stop) => passage.stop = Some(stop),
+                Err(stop) => (is_own_failure, passage.stop) = (matches!(stop, Stop::Body(_)), Some(stop)),
             }
         }
-        if matches!(&passage.stop, Some(Stop::Upstream(failure)) if !failure.blames_client()) {
+        if is_own_failure || matches!(&passage.stop, Some(Stop::Upstream(failure)) if !failure.blames_client()) {
             // A provider bills the input of a call that it got, even if its answer comes too late.
             let was_sent = matches!(passage.stop, Some(Stop::Upstream(UpstreamError::ResponseTimeout)));
             let usage = passage.ending.usage.take().map(|input| if was_sent { input } else { Usage::default() });
@@ -226,7 +227,7 @@ impl Exchange<'_> {
         head: Parts,
         mut download: Download,
         mut costs: Option<Box<CostReader>>,
-        mask: KeyMask,
+        mut mask: KeyMask,
         passage: &mut Passage<'_>,
     ) -> ResponsePart {
         let mut awaits_output = false;
@@ -248,7 +249,9 @@ impl Exchange<'_> {
             download.size_hint()
         };
         let head = self.for_client(head, passage);
-        self.serving.worker.limiter.confirm(&mut passage.verdict);
+        if passage.ending.response != ResponseStatus::GatewayError {
+            self.serving.worker.limiter.confirm(&mut passage.verdict);
+        }
         self.serving.note_progress(passage);
         self.send(ResponsePart::Head(Response::from_parts(head, length))).await;
 
@@ -264,8 +267,11 @@ impl Exchange<'_> {
                 frame = costs.read(frame, is_last, &mut passage.ending);
                 self.serving.note_progress(passage);
             }
-            let frame = frame.map(|frame| frame.map_data(|data| mask.apply(data)));
+            let frame = frame.map(|frame| frame.map_data(|data| mask.apply_to_part(data, is_last)));
             if is_last {
+                if let Some(rest) = mask.take_held_back() {
+                    Box::pin(self.send(ResponsePart::Frame(Frame::data(rest)))).await;
+                }
                 break (AnswerEnd::Complete, frame.map_or(ResponsePart::Nothing, ResponsePart::Frame));
             }
             if let Some(frame) = frame.filter(|frame| !frame.data_ref().is_some_and(Bytes::is_empty)) {
@@ -273,7 +279,7 @@ impl Exchange<'_> {
             }
         };
         costs.iter_mut().for_each(|costs| costs.conclude(end, passage));
-        if end == AnswerEnd::UpstreamFailed {
+        if end == AnswerEnd::UpstreamFailed || (end == AnswerEnd::ClientLeft && self.serving.is_past_closing_time()) {
             passage.forwarded.get_or_insert_default().broke_off = true;
             // In HTTP/1.0 a body can end with the connection, so an orderly close would hide a break.
             if self.version == Version::HTTP_10 {
@@ -311,6 +317,10 @@ impl Exchange<'_> {
         {
             upload.allow_rest();
         }
+        // The upstream has answered early, and may never take the rest.
+        if self.is_uploading() && head.status != StatusCode::SWITCHING_PROTOCOLS {
+            close_after(&mut head.headers, self.version);
+        }
         head
     }
 
@@ -331,14 +341,14 @@ impl Exchange<'_> {
 
         let is_malformed =
             matches!(passage.stop, Some(Stop::Malformed(..) | Stop::Body(BodyError::TooSlow | BodyError::Incomplete)));
-        let is_body_in_the_way =
-            self.progress.as_ref().is_some_and(|upload| !upload.is_complete()) && !self.discard_upload();
-        if (is_malformed || is_body_in_the_way) && self.version != Version::HTTP_2 {
-            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
-            // Or hyper would add `keep-alive` for an HTTP/1.0 client that asked for it.
-            *response.version_mut() = self.version;
+        if (self.is_uploading() && !self.discard_upload()) || is_malformed {
+            close_after(response.headers_mut(), self.version);
         }
         response
+    }
+
+    fn is_uploading(&self) -> bool {
+        self.progress.as_ref().is_some_and(|upload| !upload.is_complete())
     }
 
     /// Tells whether the body will be out of the next request's way.

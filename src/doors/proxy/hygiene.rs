@@ -38,6 +38,11 @@ pub enum InvalidRequest {
 }
 
 impl InvalidRequest {
+    /// For the tools that take a request through the rules without sending it.
+    pub fn as_prediction(self) -> String {
+        format!("the gateway would answer {} before any rule", self.status().as_u16())
+    }
+
     pub fn status(self) -> StatusCode {
         match self {
             Self::Connect => StatusCode::METHOD_NOT_ALLOWED,

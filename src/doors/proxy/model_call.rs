@@ -56,7 +56,7 @@ impl ModelCall {
         passage.forwarded.get_or_insert_default().model = Some(order.model.clone().unwrap_or_default());
         let assumed_output = assumed_output(passage, estimate);
         Some(Box::new(Self {
-            expected: Expected { kind: request.kind, order, input, assumed_output, hides_usage },
+            expected: Expected { kind: request.kind, order, candidate: 0, input, assumed_output, hides_usage },
             timing: Timing { worker: serving.worker.clone(), habit_key, estimate, sent, stopped: None },
             is_stream: request.is_stream,
         }))
@@ -82,8 +82,8 @@ impl ModelCall {
     /// The answer is that of the candidate which the passage's usage names.
     pub fn answered(self, status: StatusCode, headers: &mut HeaderMap, passage: &mut Passage) -> ModelAnswer {
         let candidate = passage.ending.usage.as_ref().map_or(0, |usage| usage.candidate);
-        let answer =
-            ModelAnswer { reader: AnswerReader::new(self.expected, status, headers), timing: self.timing, candidate };
+        let reader = AnswerReader::new(Expected { candidate, ..self.expected }, status, headers);
+        let answer = ModelAnswer { reader, timing: self.timing, candidate };
         passage.ending.usage = Some(answer.so_far());
         answer
     }

@@ -41,12 +41,16 @@ pub(super) fn rejection(provider: &dyn Provider, head: &mut Parts) -> Bytes {
 }
 
 /// Replaces an upstream's keys with asterisks. Some providers quote a key in an error, even in the middle of a stream.
-pub(super) struct KeyMask(Vec<Vec<u8>>);
+pub(super) struct KeyMask {
+    keys: Vec<Vec<u8>>,
+    /// The end of a stream's last part, which may be the start of a key.
+    held_back: Bytes,
+}
 
 impl KeyMask {
     pub fn of(upstream: &UpstreamSettings) -> Self {
         let set_headers = upstream.model_api.iter().flat_map(|_| upstream.all_set_headers());
-        Self(keys(set_headers.flat_map(|headers| headers.fixed())).collect())
+        Self { keys: keys(set_headers.flat_map(|headers| headers.fixed())).collect(), held_back: Bytes::new() }
     }
 
     /// The length stays the same.
@@ -55,10 +59,25 @@ impl KeyMask {
             return data;
         }
         let mut hidden = data.to_vec();
-        for key in &self.0 {
+        for key in &self.keys {
             memmem::find_iter(&data, key).for_each(|at| hidden[at..at + key.len()].fill(b'*'));
         }
         hidden.into()
+    }
+
+    /// As [`Self::apply`], for a stream, in which a key may span two parts.
+    pub fn apply_to_part(&mut self, part: Bytes, is_last: bool) -> Bytes {
+        let joined = self.take_held_back().map(|start| Bytes::from([&start[..], &part].concat()));
+        let mut part = self.apply(joined.unwrap_or(part));
+        let starts = self.keys.iter().flat_map(|key| (1..key.len()).map(|length| &key[..length]));
+        if let Some(length) = starts.filter(|start| !is_last && part.ends_with(start)).map(<[u8]>::len).max() {
+            self.held_back = part.split_off(part.len() - length);
+        }
+        part
+    }
+
+    pub fn take_held_back(&mut self) -> Option<Bytes> {
+        (!self.held_back.is_empty()).then(|| std::mem::take(&mut self.held_back))
     }
 
     /// The body may be compressed.
@@ -76,6 +95,6 @@ impl KeyMask {
     }
 
     fn is_needed_for(&self, data: &[u8]) -> bool {
-        self.0.iter().any(|key| memmem::find(data, key).is_some())
+        self.keys.iter().any(|key| memmem::find(data, key).is_some())
     }
 }

@@ -49,9 +49,7 @@ impl Bans {
     pub fn note(&self, verdict: &Verdict, rules: &RuleSet, facts: &Facts) {
         for (charge, standing) in verdict.entries().filter(|(charge, _)| !charge.tier.terms.shadow) {
             if let Some(standing) = standing.filter(|standing| standing.starts_ban) {
-                // The facts of a call with several descriptors tell of only one, which may be another client.
-                let rule = rules.rules().get(charge.rule).filter(|_| facts.descriptor().is_none());
-                let key = rule.and_then(|rule| rule.shown_key(facts.resolved()));
+                let key = rules.key_of(charge, facts);
                 self.by_rule.lock().insert(RuleBan::new(charge, key), wall_clock() + standing.wait);
             }
         }

@@ -93,7 +93,7 @@ impl Refusals {
                 found.extend(archive.of_fleet(&self.link, &clue).await.ok().flatten());
             }
         }
-        found.retain(|refusal| refusal.time + DAY > wall_clock());
+        found.retain(is_of_last_day);
         found
     }
 
@@ -134,8 +134,13 @@ impl Refusals {
     }
 }
 
+fn is_of_last_day(refusal: &RecentRefusal) -> bool {
+    refusal.time + DAY > wall_clock()
+}
+
+/// On a quiet gateway nothing pushes old ones out, so they are left out here.
 fn latest_first(refusals: impl IntoIterator<Item = RecentRefusal>) -> Vec<RecentRefusal> {
-    let mut all = Vec::from_iter(refusals);
+    let mut all = Vec::from_iter(refusals.into_iter().filter(is_of_last_day));
     all.sort_by(|a, b| (b.time, &a.rule, b.count).cmp(&(a.time, &b.rule, a.count)));
     all
 }

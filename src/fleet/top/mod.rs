@@ -18,5 +18,5 @@ pub use self::recorder::TopRecorder;
 pub use self::spending::SpendingRow;
 pub use self::summary::{CANDIDATES, Summary};
 pub(super) use self::talkers::FLUSH_INTERVAL;
-pub use self::talkers::{Ranking, Talker, Top};
+pub use self::talkers::{Ranking, Top};
 pub use self::tally::KeyTally;

@@ -40,12 +40,6 @@ pub struct Ranking {
     pub partial: bool,
 }
 
-#[derive(Debug, PartialEq, Eq, Serialize)]
-pub struct Talker {
-    pub key: String,
-    pub count: u64,
-}
-
 pub struct BusyCounter {
     /// Its index.
     pub rule: usize,

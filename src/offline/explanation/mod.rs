@@ -20,7 +20,7 @@ use crate::models::Habits;
 use crate::pipeline::{
     CorsGrant, DoorOptions, Environment, Gateway, KnownBody, Passage, Receipt, Stop, detail, inquire,
 };
-use crate::policy::algorithm::Millis;
+use crate::policy::algorithm::{Millis, seconds};
 use crate::policy::request::{AccountFault, Descriptor, Facts, Field, Rejection};
 use crate::policy::rules::{Denial, Finding, RuleSet};
 use crate::policy::{Charge, Mode};
@@ -189,7 +189,7 @@ impl<'a> Explanation<'a> {
                     .filter(|_| is_refused)
                     .map(|rule| rule.name.to_string()),
                 detail: is_refused.then(|| detail(passage).to_string()),
-                retry_after: passage.retry().filter(|_| is_refused).map(|wait| wait.div_ceil(1000)),
+                retry_after: passage.retry().filter(|_| is_refused).map(seconds),
             },
             method: facts.method().to_string(),
             host: facts.show(&Field::Host, facts.host()),

@@ -8,9 +8,9 @@ use http::HeaderName;
 
 use super::rebuild::WaitingRequest;
 use crate::offline::format::header_of;
-use crate::offline::logged_fields::is_fingerprint;
 use crate::offline::request::{Headers, LoggedRequest};
 use crate::policy::algorithm::{Algorithm, Limit, Millis};
+use crate::policy::request::is_fingerprint;
 use crate::policy::request::{Field, Identity};
 use crate::policy::rules::{Condition, Limiting, Patterns, Rule, Test};
 
@@ -47,7 +47,7 @@ impl Coverage {
         let account = kept.account();
         for (field, values) in kept.fields.iter().take(MOST_ADDED.saturating_sub(self.added.len())) {
             self.added.insert(field.clone());
-            self.fingerprinted.extend(values.iter().any(|it| is_fingerprint(it.as_bytes())).then(|| field.clone()));
+            self.fingerprinted.extend(values.iter().any(is_fingerprint).then(|| field.clone()));
         }
         self.has_requests = true;
         self.whole_seconds |= request.whole_seconds;
@@ -62,7 +62,7 @@ impl Coverage {
             let fields = [Field::Path, Field::Host, Field::User, Field::Account];
             let values =
                 [Some(&request.target), request.host.as_ref(), request.user.as_ref(), request.account.as_ref()];
-            let hidden = fields.into_iter().zip(values).filter(|(_, value)| value.is_some_and(|it| is_fingerprint(it)));
+            let hidden = fields.into_iter().zip(values).filter(|(_, value)| value.is_some_and(is_fingerprint));
             self.fingerprinted.extend(hidden.map(|(field, _)| field));
         }
     }

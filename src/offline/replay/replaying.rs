@@ -9,9 +9,9 @@ use tokio::time::Instant;
 
 use super::figures::{RuleFigures, RuleTally};
 use crate::counters::limiter::{OfflineLimiter, Verdict};
-use crate::offline::logged_fields::is_fingerprint;
 use crate::pipeline::{Environment, KnownBody, Passage, Receipt, inquire};
 use crate::policy::algorithm::Millis;
+use crate::policy::request::is_fingerprint;
 use crate::policy::request::{Facts, Field, fingerprint};
 use crate::policy::rules::{Denial, RuleSet};
 use crate::policy::{Charge, ClientId, Mode};

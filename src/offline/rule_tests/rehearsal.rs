@@ -46,9 +46,8 @@ impl<'a> Rehearsal<'a> {
         let mut tally = Tally::new(&step.expected, step.schedule.count, rules);
         if let Some(request) = &step.request {
             let mut head = request.head.clone();
-            hygiene::clean_request(&mut head, request.ip, &settings.identity).map_err(|flaw| {
-                ConfigError::new(format!("the gateway would answer {} before any rule", flaw.status().as_u16()), flaw)
-            })?;
+            hygiene::clean_request(&mut head, request.ip, &settings.identity)
+                .map_err(|flaw| ConfigError::new(flaw.as_prediction(), flaw))?;
             for time in step.schedule.times().take_while(|_| is_wanted()) {
                 self.now.set(start + time);
                 let mut passage = Passage::new(settings, rules, facts_of(request, &head, settings), DoorOptions::PROXY);

@@ -59,6 +59,7 @@ pub fn log(receipt: &Receipt, access_log: Option<&AccessLog>, fields: &[Field], 
         shadowed_by: &shadowed_by,
         upstream: receipt.forwarded.map(|(name, ..)| name),
         server: receipt.forwarded.and_then(|(.., forwarded)| forwarded.server.as_deref()),
+        broke_off: receipt.forwarded.is_some_and(|(.., forwarded)| forwarded.broke_off),
         queued: receipt.queued,
         duration,
         fields: fields.iter().map(|field| (field.to_string(), logged_value(field, facts))).collect(),
@@ -73,7 +74,6 @@ pub fn log(receipt: &Receipt, access_log: Option<&AccessLog>, fields: &[Field], 
             counted_by: &counted_by,
             scheme: receipt.scheme,
             status: receipt.status,
-            broke_off: receipt.forwarded.is_some_and(|(.., forwarded)| forwarded.broke_off),
         });
     }
 }

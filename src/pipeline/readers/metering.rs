@@ -10,12 +10,11 @@ use tokio::task::spawn_blocking;
 use crate::books::Books;
 use crate::config::Settings;
 use crate::counters::limiter::{Paid, Verdict};
-use crate::counters::wall_clock;
+use crate::counters::{LateUsage, wall_clock};
 use crate::pipeline::receipt::Receipt;
 use crate::pipeline::running::{Running, amounts};
 use crate::pipeline::{Snapshot, SnapshotError};
 use crate::policy::Mode;
-use crate::policy::algorithm::Millis;
 use crate::policy::pricing::Usage;
 use crate::telemetry::Metrics;
 use crate::usage::{self, Amounts, BufferWriter, Counts, History, HistoryWriter, Label};
@@ -90,12 +89,15 @@ impl Metering {
     /// Records what was learnt late of a request, in the minute of `time`. [`Label::note`] gave the `note`.
     ///
     /// It waits only if so many come at once that they fill the buffer, and then for two seconds at most.
-    pub fn late(&self, note: &str, time: Millis, rule: &str, amounts: Amounts) {
-        for label in note.lines().filter_map(Label::parse).filter(|_| amounts != Amounts::default()) {
+    pub fn late(&self, LateUsage { note, time, rule, units, credits, overage, is_money, status }: LateUsage) {
+        let counts = Counts { errors: is_error(status).into(), ..Counts::default() };
+        let amounts = Amounts { units, credits, overage, refunded: 0, is_money };
+        let paid = ((units, credits, overage) != (0, 0, 0)).then_some((rule, amounts));
+        for label in note.lines().filter_map(Label::parse).filter(|_| paid.is_some() || counts.errors > 0) {
             if !label.is_of_history() {
-                self.recorder.get().into_iter().for_each(|recorder| recorder.add_late(time, &label, rule, amounts));
+                self.recorder.get().into_iter().for_each(|recorder| recorder.add_late(time, &label, counts, paid));
             } else if let Some(history) = self.history.get() {
-                history.add_late(time, &label, rule, amounts);
+                history.add_late(time, &label, counts, paid);
             }
         }
     }

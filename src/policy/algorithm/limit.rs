@@ -64,7 +64,7 @@ pub enum CalendarUnit {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Window {
     Span(Millis),
-    /// Every `fixed_window` of exactly a day, a week or a month, and nothing else.
+    /// Every `fixed_window` of exactly a day, a week or a month, unless it has `align: epoch`.
     Calendar(CalendarUnit, TimeZone),
 }
 

@@ -19,6 +19,8 @@ pub struct Order {
     pub may_switch_model: bool,
     /// Those that are asked for, but the standard one. The first is the call's own.
     pub tiers: Vec<Box<str>>,
+    /// Those of the further models.
+    pub further_tiers: Vec<Box<str>>,
     /// OpenAI takes either name, and answers with the second.
     pub fast_is_priority: bool,
     pub paid_tools: Vec<Box<str>>,

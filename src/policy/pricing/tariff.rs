@@ -40,10 +40,11 @@ impl Tariff {
 
     /// Fails if the request asks for anything else that has no price.
     pub fn check(&self) -> Result<(), Unpriced> {
-        let Order { further_models, tiers, paid_tools, .. } = &*self.order;
+        let Order { further_models, tiers, further_tiers, paid_tools, .. } = &*self.order;
         for (Candidate { seller, model }, price) in self.offers() {
             further_models.iter().try_for_each(|model| self.list.find(seller, Some(model)).map(drop))?;
-            let tier = tiers.iter().find(|tier| self.at_tier(price, &Tokens::default(), tier).is_none());
+            let tier =
+                tiers.iter().chain(further_tiers).find(|tier| self.at_tier(price, &Tokens::default(), tier).is_none());
             let tool = paid_tools.iter().find(|tool| !price.covers_tool(tool));
             let lack = tier.cloned().map(Lack::Tier).or(tool.cloned().map(Lack::Tool));
             if let Some(lack) = lack.filter(|_| self.list.unit.is_money()) {
@@ -63,7 +64,8 @@ impl Tariff {
         let cost = |price: &Price| {
             let cost =
                 self.at_tier(price, tokens, self.asked_tier()).or_else(|| price.of_tokens(tokens, STANDARD_TIER));
-            cost.unwrap_or(0).saturating_add(price.of_call())
+            let at_further_tiers = self.order.further_tiers.iter().map(|tier| self.at_tier(price, tokens, tier));
+            at_further_tiers.fold(cost, Option::max).unwrap_or(0).saturating_add(price.of_call())
         };
         let dearest = self.offers().map(|(candidate, price)| {
             // One that only draws does not read the conversation.

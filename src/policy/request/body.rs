@@ -35,15 +35,20 @@ pub struct BodyField {
 }
 
 impl BodyField {
-    /// A login takes an email address in any letter case, and often with spaces around it, so those share a counter.
     pub fn new(name: &str, values: BodyValues) -> Self {
-        let is_email = name.as_bytes().windows("email".len()).any(|part| part.eq_ignore_ascii_case(b"email"));
         let email = match &values.texts[..] {
-            [text] if is_email => Some(String::from_utf8_lossy(text).trim().to_lowercase().into_bytes().into()),
+            [text] => counted_email(name, text).map(Into::into),
             _ => None,
         };
         Self { name: name.into(), values, email }
     }
+}
+
+/// A login takes an email address in any letter case, and often with spaces around it, so those share a counter.
+/// `None` if the field of this name is no address.
+pub fn counted_email(name: &str, text: &[u8]) -> Option<Vec<u8>> {
+    let is_email = name.as_bytes().windows("email".len()).any(|part| part.eq_ignore_ascii_case(b"email"));
+    is_email.then(|| String::from_utf8_lossy(text).trim().to_lowercase().into_bytes())
 }
 
 #[derive(Clone, Debug, Default)]

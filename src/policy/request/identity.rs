@@ -1,11 +1,13 @@
 //! How clients are told apart.
 
+use std::borrow::Cow;
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use http::header::AUTHORIZATION;
 use http::{HeaderMap, HeaderName};
 
-use super::{AddressSet, Field, Redaction, Verifier, forwarding};
+use super::{AddressSet, Field, Redaction, Verifier, canonical_authorization, forwarding};
 
 #[derive(Clone, Debug)]
 pub struct Identity {
@@ -69,6 +71,14 @@ impl Identity {
         match (field, &self.user) {
             (Field::User, Some(source)) => source,
             _ => field,
+        }
+    }
+
+    /// A value of `field` that an operator has typed, as rules see it in a request.
+    pub fn as_sent<'a>(&self, field: &Field, value: &'a str) -> Cow<'a, [u8]> {
+        match self.source_of(field) {
+            Field::Header(name) if name == AUTHORIZATION => canonical_authorization(value.as_bytes()),
+            _ => value.as_bytes().into(),
         }
     }
 

@@ -75,3 +75,8 @@ pub fn fingerprint(secret: &[u8]) -> String {
     let leading = Sha256::digest(secret).iter().take(6).fold(0, |bits, &byte| bits << 8 | u64::from(byte));
     format!("sha256:{leading:012x}")
 }
+
+/// Whether the text has the form that [`fingerprint`] gives.
+pub fn is_fingerprint(text: impl AsRef<[u8]>) -> bool {
+    text.as_ref().strip_prefix(b"sha256:").is_some_and(|hex| hex.len() == 12 && hex.iter().all(u8::is_ascii_hexdigit))
+}

@@ -110,7 +110,7 @@ impl RuleSet {
         self.domains.contains(domain.as_bytes())
     }
 
-    /// The request owes what it would under either reading of its path.
+    /// The request owes what it would under any reading of its path.
     pub fn assess(&self, facts: &Facts) -> Assessment {
         let mut findings = Findings::default();
         for reading in facts.readings() {
@@ -222,22 +222,28 @@ fn distinct(mut rules: RuleIndexes) -> RuleIndexes {
     rules
 }
 
-/// Where both readings charge a counter, it is charged once, at the higher cost and the lower limit.
+/// Where several readings charge a counter, it is charged once, at the higher cost and the lower limit.
 pub(super) fn one_per_counter(mut charges: Charges) -> Charges {
     let generosity = |charge: &Charge| {
         let allowance = &charge.tier.allowance;
         (allowance.limit().map(|limit| limit.rate), allowance.capacity())
     };
     charges.sort_by_key(|charge| charge.rule);
-    charges.dedup_by(|other, kept| {
-        let same = other.client == kept.client && other.tier.shares_counter_with(&kept.tier);
-        if same && generosity(other) < generosity(kept) {
+    let mut next = 1;
+    while let Some((before, [other, ..])) = charges.split_at_mut_checked(next) {
+        let mut of_rule = before.iter_mut().rev().take_while(|kept| kept.rule == other.rule);
+        let Some(kept) = of_rule.find(|kept| other.client == kept.client && other.tier.shares_counter_with(&kept.tier))
+        else {
+            next += 1;
+            continue;
+        };
+        if generosity(other) < generosity(kept) {
             kept.tier = other.tier.clone();
         }
-        if same && other.cost > kept.cost {
+        if other.cost > kept.cost {
             (kept.cost, kept.pricing) = (other.cost, other.pricing.take());
         }
-        same
-    });
+        charges.remove(next);
+    }
     charges
 }

@@ -26,7 +26,7 @@ pub struct Finding<'r> {
     pub reason: Option<String>,
     #[serde(flatten)]
     pub counter: Option<ChargedCounter>,
-    /// Where the second reading of the path charges another counter.
+    /// The second counter, where other readings of the path charge more than one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub also: Option<ChargedCounter>,
 }

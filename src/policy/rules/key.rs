@@ -3,7 +3,6 @@
 use std::borrow::Cow;
 use std::net::IpAddr;
 
-use http::header::AUTHORIZATION;
 use smallvec::SmallVec;
 
 use super::Condition;
@@ -11,7 +10,7 @@ use super::shown_key::{GLOBAL, KeyPart, ShownKey};
 use crate::policy::ClientId;
 use crate::policy::request::path::Readings;
 use crate::policy::request::{
-    Account, AddressKey, Conflict, Facts, Field, Identity, Reading, canonical_authorization, canonical_host, own_name,
+    Account, AddressKey, Conflict, Facts, Field, Identity, Reading, canonical_host, counted_email, own_name,
 };
 
 /// What a rule does when a field of its key is absent or empty.
@@ -99,7 +98,7 @@ impl Key {
     pub(super) fn names_account(&self, facts: &Facts) -> bool {
         self.fields().all(|field| match field {
             Field::Account => facts.account().is_some(),
-            Field::AccountColumn(name) => self.account_column(facts, name).is_some(),
+            Field::AccountColumn(name) => self.account_column(facts.account(), name).is_some(),
             _ => false,
         })
     }
@@ -141,7 +140,9 @@ impl Key {
                 Field::Ip => Some(self.address(reading.facts)),
                 Field::Path => Some(reading.path.as_bytes().into()),
                 Field::Param(name) => matching.capture(reading, name).map(|segment| segment.as_bytes().into()),
-                Field::AccountColumn(name) => self.account_column(reading.facts, name).map(|it| it.as_bytes().into()),
+                Field::AccountColumn(name) => {
+                    self.account_column(reading.facts.account(), name).map(|it| it.as_bytes().into())
+                }
                 _ => reading.facts.key_value(field).map_err(|Conflict| KeyFault::Conflict(field))?,
             };
             if value.is_none() && self.if_missing != IfMissing::Ip {
@@ -153,8 +154,8 @@ impl Key {
     }
 
     /// Under `account.parent`, an account without one counts by itself, and so a team with its members.
-    fn account_column<'f>(&self, facts: &'f Facts, name: &str) -> Option<&'f str> {
-        let account = facts.account()?;
+    pub fn account_column<'a>(&self, account: Option<&'a Account>, name: &str) -> Option<&'a str> {
+        let account = account?;
         let stands_in = self.if_missing == IfMissing::Ip && own_name(name) == Account::PARENT;
         if stands_in { account.column_or_own(name) } else { account.column(name) }
     }
@@ -181,8 +182,8 @@ impl Key {
             Field::Host => canonical_host(value).as_bytes().into(),
             Field::Method => value.to_ascii_uppercase().into(),
             Field::Path => Readings::of(value).resolved.as_bytes().into(),
-            Field::Header(name) if name == AUTHORIZATION => canonical_authorization(value.as_bytes()).into(),
-            _ => value.into(),
+            Field::Body(name) => counted_email(name, value.as_bytes()).unwrap_or_else(|| value.into()),
+            _ => identity.as_sent(field, value).into(),
         })
     }
 }

@@ -50,11 +50,13 @@ impl TextSet {
     }
 
     pub(super) fn covers(&self, other: &Self) -> bool {
-        other.literals().all(|value| self.contains(value)) && other.globs.iter().all(|it| self.contains(&it.sample()))
+        other.literals().all(|value| self.exact.contains(value) || self.contains(value))
+            && other.globs.iter().all(|it| self.contains(&it.sample()))
     }
 
     pub fn contains(&self, value: &[u8]) -> bool {
-        self.exact.contains(value)
+        // Or whoever reads a digest would have the secret.
+        (self.exact.contains(value) && !is_digest(value))
             || self.globs.iter().any(|glob| glob.fits(value))
             || (self.has_digests && self.exact.contains(digest(value).as_bytes()))
     }

@@ -112,17 +112,15 @@ pub struct Traced<'a> {
     pub scheme: Scheme,
     /// `None` if the client left before any answer.
     pub status: Option<u16>,
-    /// The response broke off after its head.
-    pub broke_off: bool,
 }
 
 impl Span {
     /// Follows OpenTelemetry's conventions for an HTTP server's span, by which a 4xx is no error.
-    pub fn new(Traced { context, entry, counted_by, scheme, status, broke_off }: Traced) -> Self {
+    pub fn new(Traced { context, entry, counted_by, scheme, status }: Traced) -> Self {
         let error = match status {
             None => Some("client_left".to_owned()),
             Some(status @ 500..) => Some(status.to_string()),
-            Some(_) => broke_off.then(|| "broken_response".to_owned()),
+            Some(_) => entry.broke_off.then(|| "broken_response".to_owned()),
         };
         let names = |hits: &[RuleHit]| hits.iter().map(|hit| hit.rule).collect::<Vec<_>>().join(",");
         let deciding = names(if entry.limited_by.is_empty() { counted_by } else { entry.limited_by });

@@ -22,12 +22,17 @@ pub struct Claim {
 }
 
 impl Claim {
-    pub fn lane(&self) -> Lane {
+    /// Equal for requests that can go to the same servers.
+    pub fn choice(&self) -> u64 {
         let bound_to = match self.affinity {
             Affinity::Stays(key) | Affinity::At(key) => key,
             Affinity::None | Affinity::Prefers(_) => 0,
         };
-        match self.model ^ bound_to.rotate_left(21) ^ self.avoids.0.rotate_left(42) {
+        self.model ^ bound_to.rotate_left(21) ^ self.avoids.0.rotate_left(42)
+    }
+
+    pub fn lane(&self) -> Lane {
+        match self.choice() {
             0 => 0,
             key => (mixed(key) % 64) as Lane,
         }

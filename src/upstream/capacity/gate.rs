@@ -8,6 +8,7 @@ use prometheus::Registry;
 use quick_cache::sync::Cache;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, timeout_at};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::claim::{Claim, Outcome, QuotaReading, TokenCount};
 use super::decay::Seconds;
@@ -35,9 +36,9 @@ pub struct Gate {
     /// The other gateways should hear of this one now.
     pub news: Arc<Notify>,
     /// By the hash of a stored context's name, the ID of the server that has it.
-    pub contexts: Cache<u64, u64>,
+    contexts: Cache<u64, u64>,
     /// The scheduler knows a model only by its hash.
-    pub model_names: Cache<u64, Arc<str>>,
+    model_names: Cache<u64, Arc<str>>,
     metrics: GateMetrics,
 }
 
@@ -62,8 +63,8 @@ impl Gate {
             started: Instant::now(),
             alarm: Arc::default(),
             news: Arc::default(),
-            contexts: Cache::new(if servers.len() > 1 || settings.model_api.is_some() { MOST_CONTEXTS } else { 1 }),
-            model_names: Cache::new(if settings.model_api.is_some() { MOST_MODEL_NAMES } else { 1 }),
+            contexts: Cache::new(MOST_CONTEXTS),
+            model_names: Cache::new(MOST_MODEL_NAMES),
             metrics: GateMetrics::new(&settings.name),
         })
     }
@@ -114,7 +115,25 @@ impl Gate {
         self.metrics.shed(priority);
     }
 
-    /// Whether there is anything for gateways to tell each other, and this gateway's side of that.
+    pub fn note_context(&self, name: &[u8], server: &Server) {
+        self.contexts.insert(xxh3_64(name), server.id);
+    }
+
+    /// The ID of the server that stores this context.
+    pub fn server_of_context(&self, name: &[u8]) -> Option<u64> {
+        self.contexts.get(&xxh3_64(name))
+    }
+
+    /// What a claim has for this model. `shown` gives its name for reports.
+    pub fn model_key(&self, name: &str, shown: impl FnOnce() -> String) -> u64 {
+        let key = xxh3_64(name.as_bytes());
+        if self.model_names.get(&key).is_none() {
+            self.model_names.insert(key, shown().into());
+        }
+        key
+    }
+
+    /// This gateway's side of what gateways tell each other.
     pub fn bid(&self, peers: &Peers) -> (Report, Vec<Bid>) {
         self.state.lock().scheduler.bid(peers, self.seconds(Instant::now()))
     }

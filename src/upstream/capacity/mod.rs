@@ -1,7 +1,8 @@
 //! What an upstream can take, and who goes first when that is not enough.
 //!
 //! A request makes a [`Claim`] at its upstream's [`Gate`], and gets a [`Slot`] on one of the servers or is shed. The gate
-//! only has the lock, the clock and the metrics. All that decides is in the `scheduler` and below it, with no I/O:
+//! has the lock, the clock and the metrics, and turns names into a claim's numbers. All that decides is in the `scheduler`
+//! and below it, with no I/O:
 //!
 //! - `queue` says whose turn it is.
 //! - `room` says whether the upstream, or a server, has room. Its bounds are `slots`, `pace` and `token_pace`.

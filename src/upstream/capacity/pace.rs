@@ -36,8 +36,12 @@ impl Pace {
 
     /// The window is stretched by the slack, and by as much again for a request that is delayed on its way.
     pub fn change_to(&mut self, Throughput { count, window }: Throughput) {
+        let earlier = self.interval;
         self.slack = (window.as_secs_f64() / 100.).min(0.05);
         self.interval = (window.as_secs_f64() + 2. * self.slack) / count as f64;
+        if let Turns::Own { next, one_in } = &mut self.turns {
+            *next -= (earlier - self.interval).max(0.) * f64::from(*one_in);
+        }
     }
 
     pub fn per_second(&self) -> f64 {

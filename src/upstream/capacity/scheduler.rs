@@ -223,7 +223,8 @@ impl<T> Scheduler<T> {
     }
 
     fn serve(&mut self, next: Place, server: usize, ask: Ask) -> Option<(T, Result<Pass, Shed>)> {
-        let on_trial = self.queue.last().filter(|last| self.trials > 0 && last.lane == next.lane);
+        let choice = |place| self.queue.get(place).map(|waiter| waiter.claim.choice());
+        let on_trial = self.queue.last().filter(|&last| self.trials > 0 && choice(last) == choice(next));
         self.trials = self.trials.saturating_sub(1);
         let place = on_trial.unwrap_or(next);
         let &Waiter { claim, arrived, .. } = self.queue.get(place)?;

@@ -137,8 +137,8 @@ impl History {
     }
 
     /// Adds amounts without a request. They are a second old already, so they are saved at once.
-    pub fn add_late(&self, time: Millis, label: &Label, rule: &str, amounts: Amounts) {
-        self.shared.add(time, label, Counts::default(), [(rule, amounts)].into_iter());
+    pub fn add_late(&self, time: Millis, label: &Label, counts: Counts, paid: Option<(&str, Amounts)>) {
+        self.shared.add(time, label, counts, paid.into_iter());
         self.stirred.notify_one();
     }
 

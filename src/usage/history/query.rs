@@ -1,5 +1,6 @@
 //! Questions to the history, and their answers.
 
+use std::collections::HashMap;
 use std::io::Write;
 use std::ops::Range;
 use std::time::{Duration, Instant};
@@ -115,11 +116,12 @@ impl HistoryQuery {
         let (mut sums, mut room) = (Sums::new(query), MOST_ROWS);
         let kept = std::array::from_fn(|at| self.by.iter().any(|&it| it as usize == at));
         for some in periods.chunks(if account.is_some() { 500 } else { 1 }) {
-            let rows = books.history(some, account, kept, room)?;
+            let mut rows = books.history(some, account, kept, MOST_ROWS)?;
             room = room
                 .checked_sub(rows.len())
                 .filter(|_| began.elapsed() < LONGEST_QUERY)
                 .ok_or(HistoryError::TooLarge)?;
+            gather_counts(&mut rows);
             // What was taken back has left rows of zeros.
             rows.iter()
                 .filter(|row| row.numbers.iter().any(|&number| number > 0))
@@ -175,10 +177,40 @@ impl HistoryQuery {
     }
 }
 
+/// Moves each subject's counts to its first row. They are stored with any rule, and may be taken back from another.
+fn gather_counts(rows: &mut [HistoryRow]) {
+    let mut first = HashMap::new();
+    for at in 0..rows.len() {
+        let to = *first.entry((rows[at].time, rows[at].subject.clone())).or_insert(at);
+        for column in 0..Counts::default().values().len() {
+            let count = std::mem::take(&mut rows[at].numbers[column]);
+            rows[to].numbers[column] = rows[to].numbers[column].saturating_add(count);
+        }
+    }
+}
+
 fn millis(time: Timestamp) -> Millis {
     time.as_millisecond().try_into().unwrap_or(0)
 }
 
 fn timestamp(time: Millis) -> Timestamp {
     Timestamp::from_millisecond(time as i64).unwrap_or(Timestamp::MAX)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn counts_that_were_taken_back_under_another_rule_cancel_out() {
+        let row = |account: &str, rule: &str, requests, units| HistoryRow {
+            time: 0,
+            subject: [account, "", "", ""].map(str::to_owned),
+            rule: rule.to_owned(),
+            numbers: [requests, 0, 0, 0, 0, 0, 0, units, 0, 0, 0],
+        };
+        let mut rows = [row("ann", "a", 4, 2), row("bob", "a", 5, 5), row("ann", "b", -1, 1)];
+        gather_counts(&mut rows);
+        assert_eq!(rows.map(|row| (row.numbers[0], row.numbers[7])), [(3, 2), (5, 5), (0, 1)]);
+    }
 }

@@ -83,6 +83,7 @@ async fn json_and_yaml_hold_a_list_of_rows() {
         assert_reads_clean("accounts.yaml", &text).await;
     }
     assert_reads_clean("accounts.jsonl", format!("{other}\n\n{row}\n")).await;
+    assert_reads_clean("accounts.jsonl", row.replace("tags", "accounts")).await;
     let block = "# Customers\naccounts:\n- key: k2\n  account: acme\n  plan: pro\n  billing_day: ~\n  monthly_limit: 1,000,000\n";
     assert_reads_clean("accounts.YML", block).await;
 }

@@ -89,7 +89,7 @@ fn reply(status: u16, body: impl ToString) -> Response<Body> {
     Response::builder().status(status).body(full(body.to_string())).unwrap()
 }
 
-fn sha256(key: &str) -> String {
+pub fn sha256(key: &str) -> String {
     use sha2::Digest;
     sha2::Sha256::digest(key).iter().map(|byte| format!("{byte:02x}")).collect()
 }

@@ -293,3 +293,30 @@ async fn every_gateway_forgets_an_account_when_it_is_told_to() {
         eventually("the other has forgotten", async || fleet[1].as_key("k-1").await.status == status).await;
     }
 }
+
+#[tokio::test]
+async fn a_key_that_the_service_says_has_expired_is_refused() {
+    let service = Service::start();
+    let gateway = service.gateway("{}").await;
+    for (key, expires, status) in [("k-1", "2020-01-01", 401), ("k-2", "2999-01-01", 200)] {
+        service.behave(Behaviour::Answers(200, json!({"account": "acme", "key_expires": expires}).to_string()));
+        assert_eq!(gateway.as_key(key).await.status, status);
+    }
+}
+
+#[tokio::test]
+async fn a_key_that_an_operator_gives_in_place_of_a_name_never_reaches_the_service() {
+    let (service, rules) = (Service::start(), "rules: [{name: a, key: account, limit: 9/month}]");
+    let gateway = service.behind(Setup::new(rules)).start().await;
+    let send = |method, path, body: Value| gateway.admin.request(method, path).body(body.to_string());
+    let doubling = |key| send("PUT", "/api/overrides", json!({"rule": "a", "key": key, "times": 2, "for": "1h"}));
+    let granted = send("POST", "/api/credits", json!({"rule": "a", "key": "k-1", "amount": 5})).await;
+    assert_mentions(&granted.text(), &["not its API key"]);
+    assert_eq!(doubling("k-1").await.status, 400);
+    assert_eq!(gateway.admin.get("/api/client?field=account&value=k-1").await.status, 404);
+    assert_eq!(gateway.admin.request("DELETE", "/api/usage?rule=a&key=k-1").await.status, 204);
+    assert!(service.billing.received().iter().all(|question| question["account"].is_null()));
+
+    service.behave(Behaviour::Answers(500, String::new()));
+    assert_eq!(doubling("acme").await.status, 503);
+}

@@ -7,8 +7,18 @@ use std::time::{Duration, Instant};
 use http::Response;
 use http_body_util::BodyExt;
 
-use super::in_front_of;
-use crate::harness::{Store, Upstream, count, eventually, full};
+use super::{in_front_of, upstreams};
+use crate::harness::{Store, Upstream, count, eventually, full, on_both_stores};
+
+on_both_stores!(a_raised_limit_applies_at_once);
+
+async fn a_raised_limit_applies_at_once(store: Store) {
+    let api = Upstream::echo();
+    let gateway = in_front_of(&api, store, "rules: []", "{limit: 1/hour, max_wait: 20s}").start().await;
+    assert_eq!(gateway.get("/").await.status, 200);
+    gateway.edit_config(&upstreams(&api, "{limit: 100/second, max_wait: 20s}")).await;
+    assert_eq!(gateway.passes("/", 5).await, 5);
+}
 
 /// Echoes `allowed` requests a second. One more, and it refuses all for a second.
 fn strict_api(allowed: usize) -> Upstream {

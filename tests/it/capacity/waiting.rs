@@ -194,6 +194,22 @@ async fn a_reload_keeps_the_queue_and_what_is_in_flight() {
 }
 
 #[tokio::test]
+async fn a_request_that_waits_through_a_reload_takes_no_old_credential_to_a_new_server() {
+    let [old, new] = [(); 2].map(|()| Upstream::echo());
+    let config = |server: &Upstream, token| {
+        let fields = format!("capacity: {ONE_AT_A_TIME}, set_headers: {{authorization: {token}}}");
+        format!("upstreams: [{{name: api, servers: ['{}'], {fields}}}]", server.url())
+    };
+    let gateway = full_gateway(Setup::new("rules: []").upstream(&old).config(&config(&old, "old"))).await;
+    let waiting = queued(&gateway, gateway.get("/")).await;
+    gateway.edit_config(&config(&new, "new")).await;
+    old.release();
+    assert_eq!([waiting.await.unwrap().status, gateway.get("/").await.status], [200; 2]);
+    assert_eq!((old.requests(), new.requests()), (2, 1));
+    assert_eq!(new.last().headers["authorization"], "new");
+}
+
+#[tokio::test]
 async fn servers_take_turns_by_weight_under_their_own_paths_and_a_backup_waits_for_a_failure() {
     for capacity in ["", ", capacity: 5"] {
         let [one, other, spare] = [(); 3].map(|()| Upstream::echo());

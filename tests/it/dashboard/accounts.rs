@@ -15,6 +15,13 @@ async fn an_account_is_made_given_a_key_edited_and_cut_off_from_a_phone() {
         browser.types("[name=name]", format!("{name}{}", Browser::ENTER)).await;
         browser.sees("h1", name).await;
     }
+    browser.clicks("nav a", "Accounts").await;
+    browser.clicks("button", "Make an account").await;
+    browser.types("[name=name]", format!("team{}", Browser::ENTER)).await;
+    browser.sees("dialog", "An account has that name already.").await;
+    browser.presses(Browser::ESCAPE).await;
+    browser.clicks("a", "Ann & Co/1").await;
+    browser.sees("h1", "Ann & Co/1").await;
     let limit_of =
         async |key: &str| gateway.get("/").header("x-api-key", key).await.headers.get("x-ratelimit-limit").cloned();
     browser.clicks("button", "Make a key").await;

@@ -128,3 +128,12 @@ async fn a_files_faults_with_parents_and_expiries_have_their_lines() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_team_that_a_file_gave_itself_for_a_parent_keeps_its_members_and_can_be_moved() {
+    let gateway = Place(None).setup(RULES).file("a.csv", "key,account,parent\nk1,team,team\nk2,ann,team").start().await;
+    gateway.folder.penstock(["accounts", "import", "a.csv", "--config", "penstock.yaml"]).await.success();
+    assert_eq!(send(&gateway, "DELETE", "/api/accounts/team", Value::Null).await.status, 409);
+    put(&gateway, "company", json!({})).await;
+    assert_eq!(send(&gateway, "PATCH", "/api/accounts/team", json!({"parent": "company"})).await.status, 200);
+}

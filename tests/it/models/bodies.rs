@@ -281,3 +281,10 @@ async fn a_compressed_body_is_read_whole_or_not_at_all() {
         assert_eq!((status(coding, &damaged).await, status(coding, &[&whole, &b"x"[..]].concat()).await), (400, 400));
     }
 }
+
+#[tokio::test]
+async fn an_operator_finds_an_email_address_in_any_letter_case() {
+    let gateway = Gateway::with_memory(LOGIN).await;
+    login(&gateway, FORM, "email=Ann@Example.com").await;
+    assert_eq!(gateway.admin.get("/api/usage?rule=login&key=Ann@Example.com").await.json()["used"], 1);
+}

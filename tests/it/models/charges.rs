@@ -153,6 +153,8 @@ async fn a_call_pays_for_the_tier_and_the_models_that_its_answer_names() {
         tiered(json!({"service_tier": "priority"}), json!("priority"), 5100),
         tiered(json!({"service_tier": "priority"}), json!("default"), 3000),
         tiered(json!({"service_tier": "flex"}), json!(null), 1500),
+        tiered(json!({"fallbacks": [{"model": "house-2", "speed": "fast"}]}), json!("standard"), 3000),
+        tiered(json!({"tools": [{"type": "function", "speed": "flex"}]}), json!(null), 3000),
         tiered(json!({"service_tier": "auto"}), json!("priority"), 5100),
         tiered(json!({"service_tier": "fast", "model": "plain"}), json!("priority"), 1200),
         plain(
@@ -365,4 +367,27 @@ async fn escapes_and_sealed_reasoning_are_not_estimated_as_text() {
         assert!(cost(json!({name: "gAAAAB+/".repeat(112_500)}).to_string()).await < 30);
         assert!(cost(json!({name: "Plain words. ".repeat(4000)}).to_string()).await > 13_000);
     }
+}
+
+#[tokio::test]
+async fn a_search_is_billed_as_the_model_that_ran_it_is() {
+    let script = Script::start();
+    let server = json!({"url": script.upstream.url(), "models": {"house": "gemini-2.5-flash"}});
+    let config = json!({"upstreams": [{"name": "gemini", "api": "gemini", "servers": [server]}],
+        "prices": {"models": {"gemini-*": {"input": 1, "output": 1, "each": {"web_search": 0.01}}}}});
+    let gateway = script.setup(BUDGET).config(&config.to_string()).start().await;
+    let grounded = json!({"groundingMetadata": {"webSearchQueries": ["a", "b"]}, "finishReason": "STOP"});
+    let answer = json!({"candidates": [grounded], "usageMetadata": {"promptTokenCount": 10}});
+    assert_eq!(ask(&gateway, GENERATE, &json!({}), answer).await.status, 200);
+    assert_eq!(used(&gateway, "budget").await, 10_010);
+}
+
+#[tokio::test]
+async fn an_image_is_estimated_wherever_its_bytes_are() {
+    let script = Script::start();
+    let gateway = script.setup(BUDGET).start().await;
+    let image = json!({"type": "image_url", "image_url": {"url": "https://images.example/a.png"}});
+    let body = json!({"model": "plain", "max_tokens": 1, "messages": [{"content": [image]}]});
+    assert_eq!(ask(&gateway, CHAT, &body, "{}").await.status, 200);
+    assert_eq!(used(&gateway, "budget").await, 1_001 + body.to_string().len().div_ceil(4) as u64);
 }

@@ -8,6 +8,7 @@ use http_body_util::BodyExt;
 use serde_json::{Value, json};
 
 use super::provider::{Provider, WORDS, document};
+use super::script::{CHAT, Script, WAIT, ask, read_until};
 use super::sdks::call;
 use super::{ONE_FOR_ONE, chat, chat_body, gzip, post, used, used_reaches};
 use crate::harness::{Folder, Gateway, Setup, Store, Upstream, count, eventually, full, penstock, run};
@@ -184,6 +185,26 @@ async fn a_stream_moves_on_until_its_first_event_and_never_quotes_a_key() {
         let text = chat(&gateway, json!({"stream": true})).await.text();
         assert!(text.contains(if moves_on { WORDS[2] } else { "********" }) && !text.contains("secret"), "{text}");
     }
+}
+
+#[tokio::test]
+async fn a_key_that_spans_two_parts_of_a_stream_is_masked() {
+    let script = Script::start();
+    let server = json!({"url": script.upstream.url(), "key": KEYS[0]});
+    let config = json!({"upstreams": [{"name": "llm", "api": "openai", "servers": [server]}]});
+    let gateway = Setup::new("rules: []").config(&config.to_string()).start().await;
+    let answer = format!("data: {{}}\n\ndata: sk-first{WAIT}-secret, sk-");
+    let rest = read_until(ask(&gateway, CHAT, &chat_body(json!({})), answer), "data: {}\n\ndata: ").await;
+    script.go_on(1);
+    assert_eq!(rest.collect().await.unwrap().to_bytes(), "***************, sk-");
+}
+
+#[tokio::test]
+async fn a_call_with_an_image_by_its_url_moves_on() {
+    let pool = Pool::start();
+    let image = json!({"type": "image", "source": {"type": "url", "url": "https://images.example/a.png"}});
+    let reply = chat(&pool.gateway(["503", ""]).await, json!({"messages": [{"content": [image]}]})).await;
+    assert_eq!((reply.status, pool.requests()), (200, [1, 1]));
 }
 
 #[tokio::test]

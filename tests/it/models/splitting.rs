@@ -31,7 +31,7 @@ fn expect(api: Api, path: &str, hides_usage: bool) -> Expected {
     let CallClass::Metered(kind) = provider.classify(&http::Method::POST, path) else {
         panic!("{path} is not metered")
     };
-    Expected { kind, order: Default::default(), input: Tokens::default(), assumed_output: 0, hides_usage }
+    Expected { kind, order: Default::default(), candidate: 0, input: Tokens::default(), assumed_output: 0, hides_usage }
 }
 
 struct Answer {

@@ -57,3 +57,10 @@ async fn the_demo_sheds_a_greedy_customer_and_serves_the_visitor() {
     eventually("the visitor is served", async || demo.get("/").header("host", "exports.example").await.status == 200)
         .await;
 }
+
+#[tokio::test]
+async fn the_demo_takes_a_capacity() {
+    let arguments = ["demo", "--listen", "127.0.0.1:0", "--admin", "127.0.0.1:0", "--capacity", "5"];
+    let demo = Gateway::spawn(&mut penstock(arguments), Folder::new()).await;
+    assert_eq!((demo.get("/").await.status, demo.metric("penstock_capacity_limit").await), (200, 5.));
+}

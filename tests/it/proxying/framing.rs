@@ -5,7 +5,7 @@ use hyper::body::Incoming;
 use tokio::io::AsyncWriteExt;
 
 use super::{GET, NO_RULES, Puppet, ask, assert_status, in_front_of};
-use crate::harness::{Client, Gateway, Reply, Setup, Upstream, full};
+use crate::harness::{Client, Gateway, Reply, Setup, Socket, Upstream, assert_mentions, full};
 
 /// What a client gets when the upstream sends these bytes and closes.
 async fn relayed(upstream: &Puppet, client: &Client, response: &str) -> Reply {
@@ -110,6 +110,21 @@ async fn an_answer_that_comes_before_the_upload_ends_is_relayed() {
         assert_eq!((reply.status, reply.text().as_str()), (413, "big"));
     }
     assert!(!gateway.process.log().contains("is down"));
+}
+
+#[tokio::test]
+async fn an_answer_that_leaves_the_body_unread_says_that_the_connection_closes() {
+    let (upstream, gateway) = Puppet::behind_gateway(NO_RULES).await;
+    let mut client = gateway.socket().await;
+    client.send("POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 5000000\r\n\r\nstart").await;
+    let mut server = upstream.next_request().await;
+    server.send("HTTP/1.1 413 Content Too Large\r\nContent-Length: 0\r\n\r\n").await;
+    assert_mentions(&client.read_head().await.to_lowercase(), &[" 413 ", "connection: close"]);
+
+    let gateway = Setup::new(NO_RULES).with_decisions().start().await;
+    let mut caller = Socket::connect(gateway.decisions.address).await;
+    caller.send("POST /v1/check HTTP/1.1\r\nHost: a\r\nContent-Length: 500000000\r\n\r\nstart").await;
+    assert_mentions(&caller.read_head().await.to_lowercase(), &[" 413 ", "connection: close"]);
 }
 
 #[tokio::test]

@@ -95,4 +95,12 @@ async fn a_server_is_checked_with_grpcs_own_health_protocol() {
     state.store(SERVING, SeqCst);
     gateway.process.logged("is back").await;
     checking("").start().await.process.logged("gRPC status").await;
+
+    let own = Upstream::echo();
+    let server = format!("{{url: '{}/v2', set_headers: {{authorization: own}}}}", own.url());
+    let config = format!("upstreams: [{{name: api, protocol: http2, health: {{grpc: ''}}, servers: [{server}]}}]");
+    checking("").config(&config).start().await.process.logged("not in gRPC").await;
+    assert!(
+        own.last().target.ends_with("/v2/grpc.health.v1.Health/Check") && own.last().headers["authorization"] == "own"
+    );
 }

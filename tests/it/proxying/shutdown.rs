@@ -4,7 +4,9 @@ use std::cell::Cell;
 use std::pin::pin;
 
 use futures_util::future::join_all;
+use futures_util::stream;
 use http::Response;
+use http_body_util::{BodyExt, StreamBody};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
@@ -54,6 +56,18 @@ async fn a_request_that_outlasts_the_timeout_is_cut() {
     gateway.process.signal(Signal::TERM);
     assert!(gateway.process.exit().await.success());
     assert!(held.await.unwrap().is_err());
+}
+
+#[tokio::test]
+async fn a_stream_that_is_cut_is_logged_as_broken_off() {
+    let endless = Upstream::with(async |_| Response::new(StreamBody::new(stream::pending()).boxed_unsync()));
+    let config = "{shutdown_timeout: 200ms, log: {access: access.log}}";
+    let mut gateway = Setup::new(NO_RULES).upstream(&endless).config(config).start().await;
+    let _open = gateway.get("/").open().await.unwrap();
+    gateway.process.signal(Signal::TERM);
+    assert!(gateway.process.exit().await.success());
+    let line = &gateway.access_log(1).await[0];
+    assert!(line["status"] == 200 && line["broke_off"] == true, "{line}");
 }
 
 #[tokio::test]

@@ -12,7 +12,7 @@ use tokio::net::TcpListener;
 
 use super::upstreams::balancing;
 use super::{NO_RULES, Puppet, in_front_of};
-use crate::harness::{Body, Client, full};
+use crate::harness::{Body, Client, Upstream, full};
 
 enum Session {
     Anonymous,
@@ -101,4 +101,16 @@ async fn a_signed_in_connection_closes_with_its_client() {
     client.read_head().await;
     drop(client);
     assert_eq!(server.read_to_end().await, "");
+}
+
+#[tokio::test]
+async fn a_client_whose_server_has_died_can_sign_in_at_another() {
+    for capacity in ["", "capacity: 5"] {
+        let servers = [Upstream::echo(), Upstream::echo()];
+        let gateway = balancing(&servers[0].url(), &servers[1].url(), capacity).start().await;
+        let hello = || gateway.get("/").header("authorization", "NTLM hello");
+        assert_eq!(hello().passes(3).await, 3);
+        servers.iter().find(|server| server.requests() == 3).unwrap().stop().await;
+        assert_eq!(hello().passes(5).await, 5, "{capacity}");
+    }
 }

@@ -36,7 +36,15 @@ async fn rules_see_the_whole_path_and_no_path_gets_around_them() {
     let rules = "rules: [{name: login, match: {path: /api/login}, limit: 1/hour}]";
     let gateway = in_front_of(&upstream.url(), rules, "match: {path: /api/*}, strip_prefix: /api").start().await;
     assert_eq!(gateway.passes("/api/login", 2).await, 1);
-    for target in ["/api/../login", "/api/%2e%2e/login", "/api/x%2F..%2F..%2Flogin", "/api/a%2Fb%2Fc/../../login"] {
+    for target in [
+        "/api/../login",
+        "/api/%2e%2e/login",
+        "/api/x%2F..%2F..%2Flogin",
+        "/api/a%2Fb%2Fc/../../login",
+        "/./api/a%2Fb%2Fc/../../login",
+        "/x%2F..%2Fapi/a%2Fb/../login",
+        "/api/a%2Fb%2Fc/../../api/other",
+    ] {
         assert!(matches!(gateway.get(target).await.status, 400 | 404), "{target}");
     }
     assert_eq!(upstream.requests(), 1);

@@ -68,10 +68,13 @@ async fn a_server_that_fails_its_health_check_gets_no_traffic_even_after_a_reloa
     let sick = Upstream::with(move |_| {
         std::future::ready(Response::builder().status(health.load(SeqCst)).body(full("")).unwrap())
     });
-    let gateway =
-        balancing(&sick.url(), &Upstream::echo().url(), "health: {path: /healthz, every: 100ms}").start().await;
+    let (well, check) = (Upstream::echo(), "health: {path: /healthz, every: 100ms}");
+    let gateway = balancing(&sick.url(), &well.url(), check).start().await;
     gateway.process.logged("server is down").await;
     gateway.edit_rules("rules: [{name: new, limit: 99/hour}]").await;
+    assert_eq!(gateway.passes("/", 10).await, 10);
+    let servers = format!("[{{url: '{}', weight: 2}}, '{}']", sick.url(), well.url());
+    gateway.edit_config(&format!("upstreams: [{{name: api, servers: {servers}, {check}}}]")).await;
     assert_eq!(gateway.passes("/", 10).await, 10);
     assert!(sick.seen().iter().all(|seen| seen.target == "/healthz"));
     assert_eq!(gateway.process.log().matches("server is down").count(), 1);

@@ -34,8 +34,10 @@ export function makeAccount() {
   const fields = [labelled("Name", element("input", { name: "name", required: true, spellcheck: "false" })), ...accountFields()];
   ask({ title: "Make an account", detail: "Its name can't be changed later. Its page issues its keys.", verb: "Make account", tone: "primary" }, fields, async (read) => {
     const [name, given] = [read("name"), Object.fromEntries(readFields(read("fields")))];
-    const { accounts } = await api.accounts({ search: name, limit: "1000" });
-    if (accounts.some(({ id }) => id === name)) throw new Objection("An account has that name already.");
+    const taken = await api.account(name).catch((error) => {
+      if (error.status !== 404) throw error;
+    });
+    if (taken) throw new Objection("An account has that name already.");
     const { id } = await api.makeAccount(name, { fields: given, parent: read("parent") || null });
     location.hash = clientAddress("account", id);
     return `Made the account ${visible(id)}.`;

@@ -63,7 +63,7 @@ export function addCredits(target) {
 export function changeLimit(target, current) {
   const [{ rule, id }, { name, caution }] = [target, whose(target)];
   const replaces = current ? ` This replaces the change to ${change(current)}.` : "";
-  const ban = rule.ban ? " A ban by that rule stays until you reset the counter." : "";
+  const ban = rule.ban ? " While it has a limit, a ban by that rule stays until you reset the counter." : "";
   const detail = `Every gateway gives ${name} another limit under ${rule.name}, which ends by itself.${replaces}${ban}${caution}`;
   const example = rule.concurrency === undefined ? rule.limit : String(rule.concurrency);
   const fields = [
