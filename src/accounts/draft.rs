@@ -108,16 +108,8 @@ impl Draft {
         self.names.iter().map(AsRef::as_ref).zip(self.fields.iter().map(AsRef::as_ref))
     }
 
-    /// A date stands for its start, and a time without an offset is in UTC.
     pub fn key_expiry(&self) -> Result<Option<Millis>, &'static str> {
-        let text = self.fields().find(|(name, _)| *name == KEY_EXPIRES).map_or("", |(_, text)| text);
-        if text.is_empty() || text.eq_ignore_ascii_case("never") {
-            return Ok(None);
-        }
-        let time = text
-            .parse::<Time>()
-            .map_err(|_| "key_expires is not understood; write 2030-05-17, 2030-05-17T10:00:00Z or never")?;
-        Ok(Some(time.in_zone(&TimeZone::UTC).as_millisecond().try_into().unwrap_or(0)))
+        key_expiry(self.fields().find(|(name, _)| *name == KEY_EXPIRES).map_or("", |(_, text)| text))
     }
 
     pub fn key(&self) -> Result<KeyDigest, &'static str> {
@@ -147,6 +139,17 @@ impl Draft {
         }
         Ok(())
     }
+}
+
+/// A date stands for its start, and a time without an offset is in UTC.
+pub fn key_expiry(text: &str) -> Result<Option<Millis>, &'static str> {
+    if text.is_empty() || text.eq_ignore_ascii_case("never") {
+        return Ok(None);
+    }
+    let time = text
+        .parse::<Time>()
+        .map_err(|_| "key_expires is not understood; write 2030-05-17, 2030-05-17T10:00:00Z or never")?;
+    Ok(Some(time.in_zone(&TimeZone::UTC).as_millisecond().try_into().unwrap_or(0)))
 }
 
 /// Without padding, and without the invisible characters that pasted text brings along.

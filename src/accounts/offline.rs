@@ -9,6 +9,7 @@ use super::file::{self, Contents};
 use super::formats::FileFormat;
 use super::key::{admit, first_known, keys_of};
 use super::register::export;
+use super::service::unless_expired;
 use super::table::TableBuilder;
 use super::{FileError, Lookup, Table};
 use crate::books::Books;
@@ -68,5 +69,5 @@ fn ask(service: &LookupSettings, question: Lookup, expected: &Expectations) -> R
     let runtime = runtime::Builder::new_current_thread().enable_all().build().map_err(|error| error.to_string())?;
     let account = runtime.block_on(question.ask(service))?;
     account.iter().try_for_each(|account| expected.check_spellings_of(account))?;
-    Ok(account)
+    Ok(unless_expired(account))
 }

@@ -260,7 +260,7 @@ pub async fn find_account(snapshot: &Snapshot, question: Lookup<'_>) -> Result<O
     let failed = |NoAnswer| {
         AdminError::new(StatusCode::SERVICE_UNAVAILABLE, "The accounts service or the database gave no answer.")
     };
-    // People do give an API key in place of a name, and a look-up service must never be sent one.
+    // People do give an API key in place of a name, and a look-up service must not be sent one that it knows.
     if let Lookup::Account(name) = question
         && accounts.has_cache()
         && !is_cached_name(snapshot, name).await

@@ -8,7 +8,7 @@ use super::diagnostics::quoted;
 use super::shape::{self, ValueShape};
 use super::yaml::Entry;
 use super::{ConfigError, notation};
-use crate::policy::request::{Field, Redaction, canonical_authorization, canonical_host};
+use crate::policy::request::{Field, Redaction, canonical_authorization, canonical_host, is_fingerprint};
 use crate::policy::rules::{
     Condition, PathPattern, PathSet, Patterns, Repeats, Test, TextSet, digest, fingerprint_of_pattern, is_digest,
 };
@@ -24,6 +24,11 @@ pub fn shape() -> ValueShape {
 pub fn read(entry: Entry, repeats: Repeats, redaction: &Redaction) -> Option<Condition> {
     let alternatives = entry.one_or_more(|alternative| {
         let fields = alternative.fields("fields with patterns, as in {method: POST, path: /login}")?;
+        // An empty `match` says no more than an absent one. Anywhere else it would say the opposite.
+        if fields.is_empty() && entry.name != "match" {
+            return alternative
+                .fail(format!("{} has no fields", entry.name), "remove it, or write {path: /**} for every request");
+        }
         let tests: Vec<_> = fields.into_iter().map(|field| test(field, redaction)).collect();
         tests.into_iter().collect()
     })?;
@@ -77,7 +82,7 @@ fn described(field: Field, patterns: Patterns, written: &[&str], redaction: &Red
 /// Only an exact value has a digest. A range, a path or a pattern with a star stays as it is.
 fn digested(field: &Field, text: &str) -> String {
     match field {
-        _ if text.contains('*') || is_digest(text.as_bytes()) => text.to_owned(),
+        _ if text.contains('*') || is_digest(text.to_ascii_lowercase().as_bytes()) => text.to_owned(),
         Field::Ip | Field::Path | Field::Host | Field::Method => text.to_owned(),
         Field::Header(name) if name == AUTHORIZATION => digest(&canonical_authorization(text.as_bytes())),
         _ => digest(text.as_bytes()),
@@ -121,6 +126,8 @@ fn add_text(texts: &mut TextSet, field: &Field, text: &str) -> Result<(), Config
             }
             texts.insert(method.as_bytes());
         }
+        _ if is_fingerprint(text) => return invalid("that is a log's fingerprint; write all 64 digits of the digest"),
+        _ if is_digest(text.to_ascii_lowercase().as_bytes()) => texts.insert(text.to_ascii_lowercase().as_bytes()),
         Field::Header(name) if name == AUTHORIZATION => texts.insert(&canonical_authorization(text.as_bytes())),
         _ => texts.insert(text.as_bytes()),
     }

@@ -143,7 +143,7 @@ impl<'a> FieldCheck<'a> {
     /// `top` is the document that the settings were read from.
     pub fn configuration(&mut self, top: Entry) {
         let settings = self.settings;
-        let at = |path: &[&str]| path.iter().try_fold(top, |entry, name| entry.get(name));
+        let at = |path: &[&str]| path.iter().try_fold(top, |entry, name| entry.field(name));
         let items = |path: &[&str]| at(path).and_then(|list| list.each(Some)).unwrap_or_default();
 
         // `--user` may have replaced it.

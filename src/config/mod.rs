@@ -36,7 +36,7 @@ pub use schema::Schema;
 pub use settings::{
     AccessLogTarget, AccountSettings, AccountSource, AdminSettings, Api, Bounds, CapacitySettings, Concurrency,
     DecisionSettings, GivenIdentity, HeaderEdits, HostHeader, KafkaSettings, LogFormat, LookupSettings, MAX_WORKERS,
-    MeterSettings, ModelApi, NO_DATA, PriceSettings, Priority, Probe, Protocol, Secret, ServerSettings, Settings,
-    Throughput, TraceSettings, UnknownKeys, UpstreamSettings, UsageSettings, log_field, user_field,
+    MeterSettings, ModelApi, NO_DATA, PriceSettings, Priority, Probe, Protocol, Secret, ServerSettings, SetHeaders,
+    Settings, Throughput, TraceSettings, UnknownKeys, UpstreamSettings, UsageSettings, log_field, user_field,
 };
 pub use times::{Time, zone};

@@ -25,11 +25,17 @@ pub enum Period {
     Month,
 }
 
+/// What stands on either side of a rate's slash, or of its `per` in any letter case.
+pub(super) fn count_and_window(text: &str) -> Option<(&str, &str)> {
+    let at_per = || text.to_ascii_lowercase().find("per").map(|at| (&text[..at], &text[at + "per".len()..]));
+    text.split_once('/').or_else(at_per)
+}
+
 impl Rate {
     /// For a rule that counts in this unit.
     pub(super) fn read(written: &str, unit: Unit) -> Result<Self, ConfigError> {
         let text = notation::squeezed(written);
-        match text.split_once('/').or_else(|| text.split_once("per")) {
+        match count_and_window(&text) {
             _ if unit.is_plain() => written.parse(),
             Some((amount, window)) => {
                 let reworded = |flaw: ConfigError| {
@@ -72,8 +78,7 @@ impl FromStr for Rate {
         if unit_of(&text).is_money() {
             return Err(invalid("dollars are only for a rule in a file whose own limit is in dollars".into()));
         }
-        let (count, window) =
-            text.split_once('/').or_else(|| text.split_once("per")).ok_or_else(|| invalid(FORM.into()))?;
+        let (count, window) = count_and_window(&text).ok_or_else(|| invalid(FORM.into()))?;
         let period = match notation::length_of_time(window) {
             _ if MONTH.contains(&window) => Period::Month,
             Ok(length @ SHORTEST_WINDOW..=LONGEST_TIME) => Period::Span(length),

@@ -11,6 +11,7 @@ use super::anthropic::classify_on_vertex;
 use super::kind::CallKind;
 use super::provider::{ApiError, CallClass, Provider};
 use super::report::{AnswerFields, Count, Evidence, Part, Report, Take, TakeValue};
+use crate::policy::algorithm::seconds;
 use crate::policy::pricing::TokenKind::{self, *};
 use crate::policy::pricing::{Tokens, WEB_SEARCH};
 
@@ -81,7 +82,7 @@ impl Provider for Gemini {
         };
         let mut document = json!({"code": error.status.as_u16(), "message": error.message, "status": status});
         if let Some(wait) = error.retry {
-            let delay = format!("{}s", wait.div_ceil(1000).max(1));
+            let delay = format!("{}s", seconds(wait).max(1));
             document["details"] = json!([{"@type": "type.googleapis.com/google.rpc.RetryInfo", "retryDelay": delay}]);
         }
         json!({"error": document})

@@ -11,8 +11,9 @@ pub(super) struct InputSize {
     attachments: u64,
     /// The bytes of the body that stand for no text.
     other_bytes: usize,
-    /// The parts that say they are images, wherever their bytes are.
+    /// The parts that say they are images, and those of them whose bytes are in the body.
     images: u64,
+    inline_images: u64,
     /// It names a file or an item that the provider has.
     pub names_stored: bool,
     names_url: bool,
@@ -35,6 +36,10 @@ impl InputSize {
         self.other_bytes +=
             text.len() - if is_attachment || (is_sealed && is_base64(text)) { 0 } else { unescaped_length(text) };
         self.images += u64::from(name == b"type" && matches!(text, b"image" | b"image_url" | b"input_image"));
+        self.inline_images += u64::from(match name {
+            b"url" | b"image_url" => is_attachment,
+            _ => name == b"media_type" && text.starts_with(b"image"),
+        });
         self.names_url |= matches!((name, text), (b"file_url" | b"document_url", _) | (b"type", b"url"));
         self.names_stored |= match name {
             b"file_id" | b"fileUri" | b"file_uri" => true,
@@ -46,12 +51,13 @@ impl InputSize {
 
     /// Whether the provider has to fetch a part of it, which any server can do.
     pub fn is_partly_fetched(&self) -> bool {
-        self.names_url || self.images > self.attachments
+        self.names_url || self.images > self.inline_images
     }
 
     pub fn tokens(&self, body_length: usize) -> u64 {
         let text = body_length.saturating_sub(self.other_bytes) as u64;
-        text.div_ceil(BYTES_PER_TOKEN) + self.attachments.max(self.images) * TOKENS_PER_ATTACHMENT
+        text.div_ceil(BYTES_PER_TOKEN)
+            + (self.attachments + self.images.saturating_sub(self.inline_images)) * TOKENS_PER_ATTACHMENT
     }
 }
 

@@ -12,7 +12,7 @@ use super::kind::CallKind;
 use super::provider::{ApiError, CallClass, LimitUnit, Provider, insert_standing};
 use super::report::{AnswerFields, Count, Evidence, Part, Report, Take};
 use crate::policy::Standing;
-use crate::policy::algorithm::Millis;
+use crate::policy::algorithm::{Millis, seconds};
 use crate::policy::pricing::TokenKind::*;
 use crate::policy::pricing::{Step, Tokens, WEB_SEARCH, is_paid_tool, tool_name};
 
@@ -114,7 +114,7 @@ impl Provider for OpenAi {
 
 /// `20ms`, `7s` or `6m0s`.
 fn go_duration(time: Millis) -> String {
-    let seconds = time.div_ceil(1000);
+    let seconds = seconds(time);
     match (seconds / 3600, seconds / 60 % 60, seconds % 60) {
         _ if (1..1000).contains(&time) => format!("{time}ms"),
         (0, 0, seconds) => format!("{seconds}s"),

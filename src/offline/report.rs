@@ -24,7 +24,7 @@ use super::request::{Headers, LoggedRequest, path_of};
 use super::{Log, LogError, Skipped};
 use crate::policy::algorithm::Millis;
 use crate::policy::request::path::Readings;
-use crate::policy::request::{AddressKey, Facts, Field, Identity};
+use crate::policy::request::{AddressKey, Facts, Field, Identity, is_fingerprint};
 
 /// More threads would only wait for each other to read.
 const MAX_THREADS: usize = 8;
@@ -131,6 +131,7 @@ impl Subtotal {
                 }
                 address => self.keys.count(AddressKey::new(address, ipv6_prefix).as_bytes()),
             },
+            Grouping::Path if is_redacted(request, &request.target) => self.keys.count(&request.target),
             Grouping::Path => self.keys.count(Readings::of(path_of(&request.path_and_query())).resolved.as_bytes()),
             Grouping::Account => request.account.iter().for_each(|account| self.keys.count(account)),
             Grouping::Field(field) => {
@@ -139,7 +140,11 @@ impl Subtotal {
             Grouping::User => match value_in(&Field::User, headers, request, query.identity) {
                 Some(user) => self.keys.count(user.as_bytes()),
                 // Penstock redacted a secret user when it logged it.
-                None => request.user.iter().for_each(|user| self.keys.count(user)),
+                None if request.gateway.is_some() => request.user.iter().for_each(|user| self.keys.count(user)),
+                None => request
+                    .user
+                    .iter()
+                    .for_each(|user| self.keys.count(query.identity.redaction.show(&Field::User, user).as_bytes())),
             },
         }
     }
@@ -161,12 +166,19 @@ impl Subtotal {
         };
         let shown = |key: &[u8]| match query.by {
             Grouping::Address { .. } => redaction.show(&Field::Ip, key).into(),
-            Grouping::Path => redaction.show(&Field::Path, key).into(),
-            Grouping::User | Grouping::Account | Grouping::Field(_) => String::from_utf8_lossy(key).into(),
+            Grouping::Path if !is_fingerprint(key) => redaction.show(&Field::Path, key).into(),
+            Grouping::Path | Grouping::User | Grouping::Account | Grouping::Field(_) => {
+                String::from_utf8_lossy(key).into()
+            }
         };
         let top = self.keys.top(query.top, ipv4_text).map(|(key, count)| Talker { key: shown(&key), count });
         Report { requests: self.requests, skipped: self.skipped, top: top.collect(), outside: self.outside }
     }
+}
+
+/// Whether Penstock has logged a fingerprint in the value's place.
+fn is_redacted(request: &LoggedRequest, value: &[u8]) -> bool {
+    request.gateway.is_some() && is_fingerprint(value)
 }
 
 /// The field as it may be shown, if the log has where it comes from.
@@ -177,6 +189,9 @@ fn value_in(field: &Field, headers: &Headers, request: &LoggedRequest, identity:
         return Some(values.join(", ")).filter(|value| !value.is_empty());
     }
     let (method, uri) = match source {
+        Field::Host if let Some(host) = request.host.as_deref().filter(|host| is_redacted(request, host)) => {
+            return Some(String::from_utf8_lossy(host).into());
+        }
         Field::Query(_) | Field::Method => {
             (Method::from_bytes(request.method).ok()?, request.path_and_query().parse().ok()?)
         }

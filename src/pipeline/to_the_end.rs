@@ -1,7 +1,7 @@
 //! Lets a request run to its end, though hyper drops it as soon as its client leaves.
 //!
 //! So no step has to clean up after being cut short, and the only thing that a leaving client changes is that
-//! nothing waits on its behalf. Every wait but that for the counters must therefore heed the [`Presence`], unless it
+//! nothing waits on its behalf. Every wait but those for the stores must therefore heed the [`Presence`], unless it
 //! keeps a place that the upstream is still using.
 
 use std::cell::{Cell, RefCell};

@@ -150,7 +150,11 @@ impl Tier {
     }
 
     pub fn is_lasting(&self) -> bool {
-        self.allowance.limit().is_some_and(Limit::is_lasting)
+        self.lasting_limit().is_some()
+    }
+
+    pub fn lasting_limit(&self) -> Option<&Limit> {
+        self.allowance.limit().filter(|limit| limit.is_lasting())
     }
 
     /// How many requests of a burst leave a leaky bucket without waiting. At least 1.

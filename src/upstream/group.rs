@@ -8,7 +8,7 @@ use tokio::task::spawn_local;
 
 use super::capacity::{Gate, ServerSet};
 use super::report::{ServerReport, UpstreamReport, describe};
-use super::server::Server;
+use super::server::{Manner, Server};
 use super::turn::in_turn;
 use crate::config::{ServerSettings, UpstreamSettings};
 
@@ -32,7 +32,7 @@ impl Upstream {
             None => Arc::new(Server::new(wanted, &settings, kept)),
         };
         let servers: Vec<_> = settings.servers.iter().map(server).collect();
-        let kept_gate = previous.filter(|old| may_hand_over(&old.settings, &settings)).and_then(|old| old.gate.clone());
+        let kept_gate = previous.and_then(|old| old.gate.clone());
         let earlier_gate = kept_gate.as_ref().map(Arc::downgrade).unwrap_or_default();
         let gate = settings.has_queue().then(|| kept_gate.unwrap_or_else(|| Gate::new(&settings, &servers, is_shared)));
         Self { settings, servers, gate, earlier_gate, turn: AtomicU64::new(0) }
@@ -64,6 +64,15 @@ impl Upstream {
         }
     }
 
+    /// A queue outlasts a reload, and so may offer a later server. That must not get these credentials or these paths,
+    /// unless it was meant to.
+    pub fn may_send_to(&self, server: &Server) -> bool {
+        let is_own = |own: &Arc<Server>| {
+            (&own.settings.url, &own.settings.path) == (&server.settings.url, &server.settings.path)
+        };
+        self.servers.iter().any(is_own) || server.manner == Manner::of(&self.settings)
+    }
+
     /// The `preferred` server, or else the next in turn, that this request has not `tried`. One that is down is better
     /// than none.
     pub fn choose(&self, tried: ServerSet, preferred: Option<u64>) -> Option<(usize, &Arc<Server>)> {
@@ -86,12 +95,4 @@ fn reached_alike(old: &UpstreamSettings, new: &UpstreamSettings) -> bool {
     // A model API's health check carries its key.
     let [old_key, new_key] = [old, new].map(|settings| settings.model_api.as_ref().map(|_| &settings.set_headers));
     (old.protocol, &old.ca, old_chain, &old.health, old_key) == (new.protocol, &new.ca, new_chain, &new.health, new_key)
-}
-
-/// Requests that wait were made for the old settings. A server that is new must not get their credentials or their paths.
-fn may_hand_over(old: &UpstreamSettings, new: &UpstreamSettings) -> bool {
-    let is_known = |server: &ServerSettings| old.servers.iter().any(|known| known.url == server.url);
-    new.servers.iter().all(is_known)
-        || (&old.set_headers, old.protocol, &old.strip_prefix, &old.host_header)
-            == (&new.set_headers, new.protocol, &new.strip_prefix, &new.host_header)
 }

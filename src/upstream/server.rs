@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::endpoint::Endpoint;
-use crate::config::{ServerSettings, UpstreamSettings};
+use crate::config::{HostHeader, Protocol, ServerSettings, SetHeaders, UpstreamSettings};
 
 pub struct Server {
     pub settings: ServerSettings,
@@ -16,8 +16,20 @@ pub struct Server {
     pub id: u64,
     pub(super) endpoint: Endpoint,
     upstream: String,
+    /// As it was when this server was added.
+    pub(super) manner: Manner,
     pub(super) up: Arc<AtomicBool>,
     pub(super) monitored: AtomicBool,
+}
+
+/// What an upstream makes of a request on its way to any of its servers.
+#[derive(PartialEq)]
+pub(super) struct Manner(SetHeaders, Protocol, Vec<String>, HostHeader);
+
+impl Manner {
+    pub fn of(UpstreamSettings { set_headers, protocol, strip_prefix, host_header, .. }: &UpstreamSettings) -> Self {
+        Self(set_headers.clone(), *protocol, strip_prefix.clone(), *host_header)
+    }
 }
 
 impl Server {
@@ -32,6 +44,7 @@ impl Server {
             id: xxh3_64(settings.name.as_bytes()),
             endpoint: Endpoint::new(settings.url.clone(), upstream.ca.as_deref(), upstream.client_cert.clone()),
             upstream: upstream.name.clone(),
+            manner: Manner::of(upstream),
             up: same.map_or_else(|| Arc::new(true.into()), |server| server.up.clone()),
             monitored: AtomicBool::new(false),
         }

@@ -201,7 +201,7 @@ async fn no_mix_of_dots_and_separators_hides_a_path_from_a_rule() {
 #[tokio::test]
 async fn a_secrets_digest_is_not_the_secret() {
     let digest = format!("sha256:{}", sha256("open-sesame"));
-    let exempt = format!("{{name: partner, match: {{header.x-api-key: '{digest}'}}, action: exempt}}");
+    let exempt = format!("{{name: partner, match: {{header.x-api-key: '{}'}}, action: exempt}}", digest.to_uppercase());
     let gateway = Gateway::with_memory(&format!("rules: [{exempt}, {{name: all, limit: 9/hour}}]")).await;
     let with_key = |key: &str| is_counted(gateway.get("/").header("x-api-key", key));
     assert_eq!([with_key("open-sesame").await, with_key(&digest).await], [false, true]);

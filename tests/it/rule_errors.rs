@@ -164,3 +164,19 @@ async fn control_characters_in_a_file_do_not_reach_the_terminal() {
     let output = check_rules("rules: [{name: \"\\e[2J\", \"\\e[1m\": 1, match: {\"query.\\e\": []}}]").await;
     assert!(!output.failure().contains('\x1b'), "{:?}", output.stderr);
 }
+
+#[tokio::test]
+async fn a_condition_that_would_silently_mean_something_else_is_refused() {
+    for (fields, cause) in
+        [("unless: {}", "unless has no fields"), ("match: {user: 'sha256:0123456789ab'}", "all 64 digits")]
+    {
+        assert_mentions(check_rules(format!("rules: [{{name: a, limit: 1/s, {fields}}}]")).await.failure(), &[cause]);
+    }
+}
+
+#[tokio::test]
+async fn an_error_beside_a_webhook_hides_its_url() {
+    let rules = "rules: [{name: a, limit: 1/day, notify: {at: [many], url: 'https://hooks.example/hidden'}}]";
+    let checked = check_rules(rules).await;
+    assert!(checked.failure().contains("many") && !checked.failure().contains("hidden"), "{}", checked.failure());
+}

@@ -56,3 +56,24 @@ async fn no_secret_is_shown_or_stored() {
         assert_eq!(text.lines().find(|line| line.contains("hush-")), None);
     }
 }
+
+#[tokio::test]
+async fn a_report_hides_what_a_log_shows_and_keeps_fingerprints_apart() {
+    let folder = Setup::new("rules: []").config("identity: {redact: [user, path, host]}").folder();
+    let report = async |log: String, by| {
+        folder.write("a.log", log);
+        folder.penstock(["report", "a.log", "--config", "penstock.yaml", "--by", by]).await.stdout
+    };
+    let users =
+        report(r#"192.0.2.1 - hidden [17/May/2030:10:00:00 +0000] "GET / HTTP/1.1" 200 1"#.into(), "user").await;
+    assert!(users.contains("sha256:") && !users.contains("hidden"), "{users}");
+
+    let shown = ["sha256:aaaaaaaaaaaa", "sha256:bbbbbbbbbbbb"];
+    let line = |it| {
+        serde_json::json!({"time": "2030-05-17T10:00:00.000Z", "ip": "192.0.2.1", "user": null, "method": "GET", "host": it,
+            "path": it, "status": 200, "decision": "allowed", "limited_by": [], "shadowed_by": [], "upstream": "api", "duration_ms": 1})
+    };
+    for by in ["path", "host"] {
+        crate::harness::assert_mentions(&report(shown.map(|it| line(it).to_string()).join("\n"), by).await, &shown);
+    }
+}

@@ -22,6 +22,7 @@ use tokio::time::timeout;
 use self::budget::{MissBudget, Payer};
 use self::cache::{AccountReply, Answers};
 use super::KeyDigest;
+use super::draft::{KEY_EXPIRES, key_expiry};
 use super::expectations::Expectations;
 use super::fault::Fault;
 use super::formats::FileFormat;
@@ -30,7 +31,6 @@ use super::metrics::METRICS;
 use crate::config::LookupSettings;
 use crate::counters::wall_clock;
 use crate::net::Fetcher;
-use crate::policy::algorithm::Millis;
 use crate::policy::request::{Account, AccountFault, Conflict};
 use crate::telemetry::Throttle;
 
@@ -117,7 +117,7 @@ impl LookupService {
             };
             let answer = self.state.answers.get(key).filter(is_current);
             is_sure &= answer.is_some();
-            Ok(answer.and_then(|answer| answer.account))
+            Ok(unless_expired(answer.and_then(|answer| answer.account)))
         });
         is_sure.then_some(found)
     }
@@ -178,8 +178,8 @@ impl LookupService {
         };
         match (renewed.unwrap_or(Err(Unanswered::Failed)), cached) {
             (Err(Unanswered::HeldBack), _) if payer.is_sparing && !is_known => Err(Unanswered::HeldBack),
-            (Err(_), Some(cached)) => Ok(cached.account),
-            (answer, _) => answer,
+            (Err(_), Some(cached)) => Ok(unless_expired(cached.account)),
+            (answer, _) => answer.map(unless_expired),
         }
     }
 
@@ -329,8 +329,7 @@ impl Lookup<'_> {
         let response = fetcher.post(&service.url, "application/json", headers, body.to_string().into()).await?;
         match response.status() {
             StatusCode::OK => match account_in(response.body()) {
-                Ok((_, Some(key_expires))) if matches!(self, Self::Key(_)) && key_expires <= wall_clock() => Ok(None),
-                Ok((account, _)) => Ok(Some(account)),
+                Ok(account) => Ok(Some(account)),
                 Err(fault) => Err(format!("the answer is not an account: {}", fault.problem)),
             },
             StatusCode::NOT_FOUND | StatusCode::GONE => Ok(None),
@@ -339,15 +338,20 @@ impl Lookup<'_> {
     }
 }
 
-/// With the time at which its key ends.
-fn account_in(json: &[u8]) -> Result<(Account, Option<Millis>), Fault> {
+/// An expired key keeps its account in an answer, so that an operator's look-up still knows it for a key.
+pub(super) fn unless_expired(account: Option<Account>) -> Option<Account> {
+    let ends = |account: &Account| key_expiry(account.column(KEY_EXPIRES)?).ok().flatten();
+    account.filter(|account| ends(account).is_none_or(|ends| ends > wall_clock()))
+}
+
+fn account_in(json: &[u8]) -> Result<Account, Fault> {
     let (mut cells, mut rows) = (String::new(), 0);
     let draft = FileFormat::Json.read(json, &mut |draft, _| {
         rows += 1;
         draft.write_cells(&mut cells).map_err(|_| Fault::whole("its field account is missing, or is not one line"))
     })?;
     match rows {
-        1 => Ok((Account::new(draft.names().into(), &cells), draft.key_expiry().map_err(Fault::whole)?)),
+        1 => draft.key_expiry().map(|_| Account::new(draft.names().into(), &cells)).map_err(Fault::whole),
         _ => Err(Fault::whole("expected one object with the field account")),
     }
 }

@@ -208,7 +208,7 @@ fn check_wait(entry: Entry, queue_length: u64, rate: u64, window: &Window) -> Op
 }
 
 fn time_zone(name: &str) -> Result<TimeZone, ConfigError> {
-    TimeZone::get(name).ok().filter(|zone| !zone.is_unknown()).ok_or_else(|| {
+    crate::config::zone(name).map_err(|_| {
         let zones: Vec<_> = jiff::tz::db().available().map(|zone| zone.as_str().to_lowercase()).collect();
         let near = closest(name, zones.iter().map(String::as_str)).and_then(|near| TimeZone::get(near).ok());
         let fix = match near.as_ref().and_then(TimeZone::iana_name) {

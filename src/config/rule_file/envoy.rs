@@ -247,6 +247,7 @@ fn flag(record: &Fields, name: &str) -> bool {
 
 /// Each wildcard is compared with its siblings, and each rule repeats the siblings along its path. This bounds both.
 const MAX_PATTERNS: usize = 2_000_000;
+const BYTES_PER_PATTERN: usize = 64;
 /// Leaves room for a dash and twelve digits in a name of 64.
 const NAME_STEM: usize = 51;
 
@@ -293,6 +294,11 @@ impl<'a, 'r> Translator<'a, 'r> {
                     "write this domain as native rules, where one rule can list many values",
                 );
             }
+            // Each rule has a copy of all that is above it.
+            let texts = path.iter().flat_map(|step| {
+                [step.node.key].into_iter().chain(step.node.value).chain(step.beaten_by.iter().copied())
+            });
+            self.patterns += texts.chain([self.domain]).map(str::len).sum::<usize>() / BYTES_PER_PATTERN;
             let earlier = path.iter().filter(|step| step.node.key == node.key).count();
             let name = if earlier == 0 { node.key.to_owned() } else { format!("{}#{}", node.key, earlier + 1) };
             path.push(Step { node, field: Field::Descriptor(name.into()), beaten_by: better(node.value, siblings) });

@@ -2,6 +2,7 @@
 
 mod allowance;
 mod billing;
+mod contract;
 mod envoy;
 mod fields;
 mod limiting;
@@ -10,7 +11,7 @@ mod rule_tests;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-pub use self::billing::{limit_in_place_of, multiplied_limit};
+pub use self::contract::{limit_in_place_of, multiplied_limit};
 use self::envoy::{Translator, Tree, TreeReader, Trees};
 pub use self::fields::RuleFileFields;
 use self::fields::{LimitingFields, RuleFields, RuleKind};

@@ -43,7 +43,7 @@ pub use self::prices::PriceSettings;
 use self::prices::PricesFields;
 pub use self::secret::Secret;
 pub use self::servers::{Api, ServerSettings};
-pub use self::set_headers::{HeaderEdits, frames_message};
+pub use self::set_headers::{HeaderEdits, SetHeaders, frames_message};
 use self::store::StoreFields;
 use self::traces::TraceFields;
 pub use self::traces::TraceSettings;

@@ -58,11 +58,6 @@ impl<'a> Entry<'a> {
             .find_map(|(key, node)| Some(Self { name: key.text().filter(|&it| it == name)?, key, node, ..self }))
     }
 
-    /// The field of this name, if it is a map. Reports nothing.
-    pub fn get(self, name: &str) -> Option<Self> {
-        self.children().find(|child| self.is_map() && child.name == name)
-    }
-
     /// The first entry that `fits`, of this one and all below it. Reports nothing.
     pub fn find(self, fits: &impl Fn(Self) -> bool) -> Option<Self> {
         if fits(self) { Some(self) } else { self.children().find_map(|child| child.find(fits)) }

@@ -312,14 +312,18 @@ impl Clerk {
             spawn_local(async move { clerk.take_in(on_tab, earlier).await });
             given = self.give_copy(urgency, update, folio.copy(&update.tier, now)).await.map_err(NotAligned::Store)?;
         }
-        self.note_aligned(update, outages, folio.ledger.grants());
+        self.note_aligned(update, outages, folio.ledger.grants(), given.ok());
         Ok(given.ok())
     }
 
-    pub(super) fn note_aligned(&self, update: &CounterUpdate, outages: u64, grants: u64) {
+    pub(super) fn note_aligned(&self, update: &CounterUpdate, outages: u64, grants: u64, standing: Option<Standing>) {
         let now = self.books.clock.now();
         self.books.tabs.with_existing(update.counter(), |tab| {
             (tab.aligned_in, tab.read_at, tab.grants, tab.needs_check) = (Some(outages), now, grants, false);
+            // Or the next outage would go on with the share of the last.
+            if let Some(standing) = standing.filter(|_| tab.is_allotted && !tab.is_stranded) {
+                (tab.known, tab.is_allotted) = (Some(Known::of(&standing, now)), false);
+            }
         });
     }
 
@@ -336,7 +340,7 @@ impl Clerk {
         let stamp = posted.map_or(own, |slip| Stamp { tab: TabId(slip.tab), slip: slip.number, ..own });
         let given = self.mend(urgency, Operation::Align, self.with_copy(update, stamp, copy)).await;
         if let Ok(Ok(standing)) = given {
-            self.note_aligned(update, outages, grants);
+            self.note_aligned(update, outages, grants, Some(standing));
             return Some(standing);
         }
         self.books.tabs.with(update, self.books.clock.now(), |tab, _| (tab.needs_check, tab.aligned_in) = (true, None));
@@ -467,11 +471,13 @@ impl<'a> Underway<'a> {
                 books.tabs.with(update, now, |tab, numbering| {
                     let kept = tab.open_slip(update, numbering);
                     kept.calls += 1;
-                    kept.slip.number
+                    (TabId(kept.slip.tab), kept.slip.number)
                 })
             });
-            let (slip, needs_copy) = (slip.unwrap_or(0), needs_copy && books.has_database());
-            update.stamp = update.stamp.map(|stamp| Stamp { slip, needs_copy, ..stamp });
+            if let Some(stamp) = &mut update.stamp {
+                (stamp.tab, stamp.slip) = slip.unwrap_or((stamp.tab, 0));
+                stamp.needs_copy = needs_copy && books.has_database();
+            }
         }
         Self { books, operation, updates, asked: now }
     }

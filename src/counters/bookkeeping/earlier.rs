@@ -19,7 +19,7 @@ pub async fn read(commands: &Commands, update: &CounterUpdate) -> Result<Earlier
         by_expiry: lots.as_chunks().0.iter().map(|&[expires, amount]| (expires, amount)).collect(),
         debt: debt.first().copied().or((!lots.is_empty()).then_some(0)),
     };
-    let counter = match update.tier.allowance.limit().filter(|limit| limit.is_lasting()) {
+    let counter = match update.tier.lasting_limit() {
         None => Vec::new(),
         Some(limit) if limit.algorithm.is_log() => {
             let amount = |entry: &Option<Vec<u8>>| {

@@ -99,10 +99,6 @@ pub struct Earlier {
     pub counter: Vec<u64>,
 }
 
-fn lasting(tier: &Tier) -> Option<&Limit> {
-    tier.allowance.limit().filter(|limit| limit.is_lasting())
-}
-
 impl Folio {
     pub fn read(key: &FolioKey, content: Option<&[u8]>) -> Result<Self, BooksError> {
         let Some(content) = content else { return Ok(Self::default()) };
@@ -154,7 +150,15 @@ impl Folio {
                 return Split { credits, overage };
             }
             Some(posted) if posted.number > slip.number => return Split::default(),
-            None if on_own_clock(last_used) <= self.stored.forgotten => return Split::default(),
+            None if on_own_clock(last_used) <= self.stored.forgotten => {
+                let units: u64 = slip.runs.iter().map(Run::units).sum();
+                tracing::error!(
+                    rule = &*tier.rule,
+                    units,
+                    "a charge is dropped, since it is too old to tell if it was booked"
+                );
+                return Split::default();
+            }
             _ => {}
         }
         let mut total = Split::default();
@@ -179,7 +183,7 @@ impl Folio {
             let credits = ledger.spend(beyond, time, !run.has_overage);
             (Split { credits, overage: if run.has_overage { beyond - credits } else { 0 } }, beyond - credits)
         };
-        let counter = lasting(tier).map(|limit| (limit, counter_mut(&mut self.stored.counters, tier)));
+        let counter = tier.lasting_limit().map(|limit| (limit, counter_mut(&mut self.stored.counters, tier)));
         match counter.filter(|(limit, counter)| time >= counter.since(limit, counter.charged)) {
             Some((limit, counter)) => counter.charge(limit, run, time, pay),
             // The window is over, so what the store or the share made of its limit stands.
@@ -188,7 +192,7 @@ impl Folio {
     }
 
     pub fn clear(&mut self, tier: &Tier, now: Millis) {
-        if lasting(tier).is_some() {
+        if tier.lasting_limit().is_some() {
             *counter_mut(&mut self.stored.counters, tier) = FolioCounter { cleared: now, ..FolioCounter::new(tier) };
             self.takes_in(tier.kind());
         }
@@ -199,7 +203,7 @@ impl Folio {
         if self.takes_in(CREDITS) && earlier.credits.has_had_grant() {
             self.ledger.open_with(&earlier.credits, now);
         }
-        if let Some(limit) = lasting(tier).filter(|_| self.takes_in(tier.kind())) {
+        if let Some(limit) = tier.lasting_limit().filter(|_| self.takes_in(tier.kind())) {
             let counter = counter_mut(&mut self.stored.counters, tier);
             let (mut sum, since) = (
                 Counter::from_numbers(limit.algorithm, &earlier.counter),
@@ -218,7 +222,7 @@ impl Folio {
     }
 
     pub fn copy(&self, tier: &Tier, now: Millis) -> FolioCopy {
-        let counter = lasting(tier).map(|limit| {
+        let counter = tier.lasting_limit().map(|limit| {
             let stored = self.counter(tier);
             let mut counter = stored.map_or_else(|| Counter::new(limit.algorithm), |stored| stored.open(limit));
             let later = if limit.algorithm.is_log() { now + leeway(limit) } else { now };
@@ -238,7 +242,7 @@ impl Folio {
 
     /// Only the usage, its reset and the credits.
     pub fn standing(&self, tier: &Tier, now: Millis) -> Standing {
-        let (used, reset) = lasting(tier).zip(self.counter(tier)).map_or((0, 0), |(limit, stored)| {
+        let (used, reset) = tier.lasting_limit().zip(self.counter(tier)).map_or((0, 0), |(limit, stored)| {
             let mut counter = stored.open(limit);
             (counter.usage().used(limit, now), counter.usage().wait(limit, now, 0))
         });

@@ -125,20 +125,21 @@ impl Clerk {
     pub(super) async fn keep_marks_fresh(&self) {
         let (books, now) = (&*self.books, self.books.clock.now());
         let waiting = |tab: &mut Tab| {
-            let (update, limit) = (tab.update(), tab.tier.allowance.limit().filter(|limit| limit.is_lasting()));
-            // The mark of a window that is over would seem to be of this one.
-            let since = limit.map_or(0, |limit| limit.counts_since(now));
+            let (update, since) = (tab.update(), tab.counts_since(now));
             let slips = tab.slips.iter().map(|kept| &kept.slip);
-            let slips =
-                slips.filter(|slip| slip.needs_posting() && (since..now.saturating_sub(QUIET)).contains(&slip.time));
-            Vec::from_iter(slips.map(|slip| (update.clone(), (slip.tab, slip.number))))
+            Vec::from_iter(slips.filter(|slip| slip.needs_posting() && slip.time + QUIET < now).map(|slip| {
+                (
+                    update.clone(),
+                    (slip.tab, slip.number),
+                    Posting { still_counts: slip.time >= since, ..Posting::default() },
+                )
+            }))
         };
         for tabs in books.tabs.listed().chunks(CALLS_AT_ONCE) {
             let waiting = tabs.iter().filter_map(|&id| books.tabs.with_existing(id, waiting)).flatten();
-            let reachable = waiting.filter(|(update, _)| self.can_reach_store(update));
+            let reachable = waiting.filter(|(update, ..)| self.can_reach_store(update));
             join_all(
-                reachable
-                    .map(|(update, slip)| self.post_to_redis(Urgency::Background, update, slip, Posting::default())),
+                reachable.map(|(update, slip, posting)| self.post_to_redis(Urgency::Background, update, slip, posting)),
             )
             .await;
         }

@@ -224,7 +224,7 @@ impl Bookkeeping {
         let (Some(redis), now) = (&self.redis, self.clock.now()) else { return };
         let (gateways, capacity) = (u64::from(redis.gateways.load(Relaxed)), update.tier.allowance.capacity());
         self.tabs.with(update, now, |tab, _| {
-            let (untold, is_lasting) = (tab.untold(now), update.tier.is_lasting());
+            let ((untold, spent_earlier), is_lasting) = (tab.untold(now), update.tier.is_lasting());
             // A client that is not known has what is left of the whole share.
             if std::mem::replace(&mut tab.is_allotted, true) || (tab.known.is_none() && untold == 0) {
                 return;
@@ -234,7 +234,8 @@ impl Bookkeeping {
             let room = left.div_ceil(gateways);
             // A request that the whole balance covers passes, even if a part of it would not.
             let part = |credits: u64| credits.div_ceil(gateways).max(credits.min(update.need()));
-            let credits = known.credits.map(|credits| part(credits).saturating_sub(untold.saturating_sub(room)));
+            let credits =
+                known.credits.map(|credits| part(credits).saturating_sub(spent_earlier + untold.saturating_sub(room)));
             self.memory.allot(update, redis.share(), is_lasting.then(|| room.saturating_sub(untold)), credits, now);
         });
     }

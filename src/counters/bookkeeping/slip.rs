@@ -86,6 +86,10 @@ pub struct Split {
 }
 
 impl Run {
+    pub fn units(&self) -> u64 {
+        (self.by_limit + self.credits).max(0) as u64 + self.excess + self.undivided + self.late
+    }
+
     fn absorb(&mut self, other: &Self) {
         (self.time, self.expires) = (self.time.max(other.time), self.expires.max(other.expires));
         self.by_limit = self.by_limit.saturating_add(other.by_limit);
@@ -148,8 +152,7 @@ impl Slip {
     }
 
     pub fn posting(&self, tier: &Tier, closes: bool, now: Millis) -> Posting {
-        let lasting = tier.allowance.limit().filter(|limit| limit.is_lasting());
-        let since = lasting.map_or(Millis::MAX, |limit| limit.counts_since(now));
+        let since = tier.lasting_limit().map_or(Millis::MAX, |limit| limit.counts_since(now));
         let sum = |part: fn(&Run) -> u64| {
             self.runs
                 .iter()

@@ -35,9 +35,11 @@ pub struct Tab {
     pub was_refused: bool,
     /// Whether it is on the list of those that upkeep looks at.
     pub is_listed: bool,
-    /// Oldest first. Those from the outbox come before this process's own, of which there are two at most.
+    /// Oldest first. Those from the outbox come before this process's own, of which there are two at most under one ID.
     pub slips: Vec<KeptSlip>,
     last_number: u64,
+    /// Changes its ID when a window ends while both slips wait.
+    salt: u64,
 }
 
 /// Where a client stood when the store or the database last said.
@@ -151,6 +153,7 @@ impl Tab {
             is_listed: false,
             slips: Vec::new(),
             last_number: 0,
+            salt: 0,
         }
     }
 
@@ -186,15 +189,30 @@ impl Tab {
             self.tier = update.tier.clone();
         }
         (self.is_account, self.has_overage) = (self.is_account || update.is_account, update.overage);
-        let in_doubt = self.slips.iter().rposition(|kept| kept.stage <= stage && kept.slip.has_doubt);
-        let index = in_doubt.or_else(|| self.slips.iter().position(|kept| kept.stage <= stage)).unwrap_or_else(|| {
-            self.last_number = 2 * (numbering.next)() + (self.last_number + 1) % 2;
-            let slip = Slip::new(numbering.tab.0, self.last_number, numbering.now);
-            self.slips.reserve_exact(1);
-            self.slips.push(KeptSlip::new(slip, Stage::Open, Saved::Nothing));
-            self.slips.len() - 1
-        });
+        // A mark has one time, so what it counts must all be of one window.
+        let since = self.counts_since(numbering.now);
+        let takes_more = |kept: &KeptSlip| kept.stage <= stage && kept.slip.time >= since;
+        let in_doubt = self.slips.iter().rposition(|kept| takes_more(kept) && kept.slip.has_doubt);
+        let index = in_doubt.or_else(|| self.slips.iter().position(takes_more));
+        let index = index.unwrap_or_else(|| self.add_slip(numbering));
         &mut self.slips[index]
+    }
+
+    fn add_slip(&mut self, numbering: &Numbering) -> usize {
+        self.last_number = 2 * (numbering.next)() + (self.last_number + 1) % 2;
+        if self.slips.iter().filter(|kept| kept.slip.tab == numbering.tab.0 ^ self.salt).count() > 1 {
+            self.salt = self.last_number << 16;
+        }
+        self.slips.iter_mut().for_each(|kept| kept.stage = kept.stage.max(Stage::Sealed));
+        let slip = Slip::new(numbering.tab.0 ^ self.salt, self.last_number, numbering.now);
+        self.slips.reserve_exact(1);
+        self.slips.push(KeptSlip::new(slip, Stage::Open, Saved::Nothing));
+        self.slips.len() - 1
+    }
+
+    /// What was charged before this takes nothing of a lasting limit.
+    pub fn counts_since(&self, now: Millis) -> Millis {
+        self.tier.lasting_limit().map_or(0, |limit| limit.counts_since(now))
     }
 
     /// Seals the open slip, unless the one before it has yet to be posted. Forgets those that need no posting.
@@ -260,15 +278,20 @@ impl Tab {
         self.slips.iter_mut().rev().find(|kept| kept.slip.number == number && kept.stage < Stage::Sent)
     }
 
-    /// The late units that are not part of what is `known`, as far as they still take of the limit or the credits.
-    pub fn untold(&self, now: Millis) -> u64 {
-        let lasting = self.tier.allowance.limit().filter(|limit| limit.is_lasting());
-        let since = lasting.map_or(0, |limit| limit.counts_since(now));
-        let of_slip = |kept: &KeptSlip| {
-            let current = kept.slip.runs.iter().filter(|run| run.time >= since);
-            current.fold(0, |sum, run| run.late.saturating_add(sum)).min(kept.slip.late().saturating_sub(kept.told))
+    /// The late units that are not part of what is `known`: those of this window, and what credits paid of earlier ones.
+    pub fn untold(&self, now: Millis) -> (u64, u64) {
+        let since = self.counts_since(now);
+        let sum = |part: &dyn Fn(&Run) -> u64| {
+            let of_slip = |kept: &KeptSlip| {
+                let units = kept.slip.runs.iter().fold(0, |sum, run| part(run).saturating_add(sum));
+                units.min(kept.slip.late().saturating_sub(kept.told))
+            };
+            self.slips.iter().map(of_slip).sum()
         };
-        self.slips.iter().map(of_slip).sum()
+        (
+            sum(&|run| if run.time >= since { run.late } else { 0 }),
+            sum(&|run| if run.time < since { run.late_beyond } else { 0 }),
+        )
     }
 
     pub fn save(&self, slip: &Slip) -> Vec<u8> {

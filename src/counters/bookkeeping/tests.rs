@@ -135,6 +135,14 @@ const SLIP_1: &str =
     "AQoFZGFpbHkSBWRhaWx5GhBSr3l8jgWs1YPgwJhO2RafIgkIAhgKIIC4mSkoCjABSh8JCQAAAAAAAAAQBBiA3Jq7pTJKCwiA3Jq7pTIQClAG";
 
 #[test]
+fn credits_that_a_share_paid_before_midnight_are_still_spent_after_it() {
+    let mut slip = late(1, 1, NOON, 14);
+    slip.runs[0].late_beyond = 4;
+    let tab = Tab::recover(&Tab::new(&CounterUpdate::on(daily(), key().client)).save(&slip)).unwrap();
+    assert_eq!([tab.untold(NOON), tab.untold(NOON + DAY)], [(14, 0), (0, 4)]);
+}
+
+#[test]
 fn folios_and_slips_of_format_1_open_whole() {
     let [folio, slip] = [FOLIO_1, SLIP_1].map(|text| BASE64_STANDARD.decode(text).unwrap());
     let mut folio = Folio::read(&key(), Some(&folio)).unwrap();

@@ -252,7 +252,8 @@ impl Lease {
     }
 
     fn left(&self) -> u64 {
-        self.bound - self.spent - self.drawn
+        // A replica that has taken over may grant less than was drawn meanwhile.
+        self.bound.saturating_sub(self.spent + self.drawn)
     }
 
     fn runs_low(&self) -> bool {

@@ -30,8 +30,11 @@ pub(super) fn mend(open: &mut OpenUpdate, operation: Operation, checked: Checked
 fn post(open: &mut OpenUpdate, stamp: &Stamp, posting: &Posting) -> Heard {
     let now = open.now;
     let Some(mut mark) = open.make_purse().mark(stamp, now) else { return Heard::default() };
+    // Its time is about to be of this window, and what it counts is not.
+    let is_outdated = !posting.still_counts && open.make_purse().version.is_some();
     if mark.is_closed {
         if !posting.closes {
+            mark.forget_count_if(is_outdated);
             open.make_purse().put_mark(Mark { time: now, ..mark }, stamp.life, now);
         }
         return mark.late;
@@ -50,6 +53,7 @@ fn post(open: &mut OpenUpdate, stamp: &Stamp, posting: &Posting) -> Heard {
     mark.late.counted += of_rest.added as i64;
     mark.late.credits += (of_stale.paid_by_credits + of_rest.paid_by_credits) as i64;
     mark.late.overage += of_stale.paid_by_overage + of_rest.paid_by_overage;
+    mark.forget_count_if(is_outdated);
     (mark.late_units, mark.time, mark.is_closed) = (mark.late_units + due, now, posting.closes);
     open.make_purse().put_mark(mark, stamp.life, now);
     mark.late
@@ -93,13 +97,12 @@ fn align(open: &mut OpenUpdate, stamp: &Stamp, copy: &FolioCopy) {
     let (mut counted, mut spent) = (0, 0);
     for mark in &mut purse.marks {
         if !posted(mark) {
-            if mark.time + ABANDONED_AFTER <= now {
-                continue;
-            }
-            spent += mark.heard.credits + mark.late.credits;
-            let counts = copy.counter.as_ref().is_some_and(|counter| mark.time >= counter.since);
-            if counts && mark.tab.is_for_counter_of(stamp.tab) {
-                counted += mark.heard.counted + mark.late.counted;
+            let is_own = mark.tab.is_for_counter_of(stamp.tab);
+            let counts = copy.counter.as_ref().is_none_or(|counter| mark.time >= counter.since);
+            mark.forget_count_if(is_own && is_current && !counts);
+            if mark.time + ABANDONED_AFTER > now {
+                spent += mark.heard.credits + mark.late.credits;
+                counted += if is_own && counts { mark.heard.counted + mark.late.counted } else { 0 };
             }
         } else if is_current {
             *mark = Mark { tab: mark.tab, slip: mark.slip, time: mark.time, is_closed: true, ..Mark::default() };

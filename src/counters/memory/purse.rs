@@ -29,6 +29,15 @@ pub(super) struct Mark {
     pub is_closed: bool,
 }
 
+impl Mark {
+    /// For one from before a reset or a window's end, which must not count again when it is kept fresh.
+    pub fn forget_count_if(&mut self, is_outdated: bool) {
+        if is_outdated {
+            (self.heard.counted, self.late.counted) = (0, 0);
+        }
+    }
+}
+
 impl Purse {
     /// The mark of the stamp's slip, which may be new. `None` if a later slip has taken its place.
     pub fn mark(&self, stamp: &Stamp, now: Millis) -> Option<Mark> {

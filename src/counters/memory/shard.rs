@@ -17,6 +17,8 @@ const LINGER: Millis = 1_000;
 /// Holds, the IDs of grants and credits that only this store has are never evicted. Each kind of record that is not a
 /// counter or a ban may grow to the shard's bound, or to this.
 const ROOM_FOR_KEPT: usize = 100_000;
+/// The same for purses that the database can bring back.
+const ROOM_FOR_COPIES: usize = 4_096;
 
 pub(super) struct Shard {
     counters: RecordMap<StoredCounter>,
@@ -187,8 +189,13 @@ impl Shard {
 
     /// Makes one if there is none, in place of one that the database can bring back if there is no room.
     pub fn make_purse(&mut self, id: RecordId) -> &mut Purse {
-        if self.purses.len() >= self.most_kept() && self.purses.get(id).is_none() {
-            self.purses.evict(CANDIDATES, |purse| purse.is_replaceable().then_some((purse.credits.debt, purse.ends)));
+        if self.purses.len() >= self.most_records.max(ROOM_FOR_COPIES) && self.purses.get(id).is_none() {
+            // While the database is away none is replaceable, and the slips still have what the marks do.
+            let is_full = self.purses.len() >= self.most_kept();
+            let may_go = |purse: &Purse| {
+                purse.is_replaceable() || (is_full && purse.version.is_some() && !purse.credits.has_had_grant())
+            };
+            self.purses.evict(CANDIDATES, |purse| may_go(purse).then_some((purse.credits.debt, purse.ends)));
         }
         self.purses.get_or_insert_with(id, Purse::default)
     }

@@ -105,6 +105,10 @@ impl Attempts<'_> {
             let Some(server) = passage.slot.as_ref().map(|slot| slot.server.clone()) else {
                 return Ok((Err(UpstreamError::Closed), None));
             };
+            if !self.upstream.may_send_to(&server) {
+                (passage.ending.response, passage.ending.usage) = (ResponseStatus::GatewayError, None);
+                return Err(Stop::Shed { retry: 0 });
+            }
             let mut attempt = self.send(&server, history.is_none(), passage).await?;
             let outcome = match self.upstream.settings.resends() {
                 true => Box::pin(self.examine(&server, &mut attempt, passage)).await?,

@@ -2,7 +2,8 @@
 
 use redis::{Cmd, ConnectionLike, Value, cmd};
 
-use super::play;
+use super::long_faults::renewals;
+use super::play_out;
 use super::scenario::Scenario;
 use super::stand_in::{Role, ScriptRequests, StandIn, Step, words};
 use crate::counters::Operation;
@@ -31,8 +32,8 @@ fn meaning(reply: Value) -> Result<Value, (ScriptFailure, bool)> {
 fn real_redis_gives_the_stand_ins_answers_to_whole_runs() {
     let server = RedisServer::start();
     let (mut redis, mut compared) = (server.connection().unwrap(), 0);
-    for seed in 0..40 {
-        let world = play(seed).1;
+    for (scenario, world) in (0..40).map(Scenario::new).chain(renewals().take(2)).map(play_out) {
+        let seed = scenario.seed;
         for process in &world.lock().processes {
             server.run("FLUSHALL");
             for step in &process.server.history {

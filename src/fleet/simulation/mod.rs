@@ -17,6 +17,7 @@ mod customers;
 mod faithfulness;
 mod gateway;
 mod keepers;
+mod long_faults;
 mod network;
 mod promises;
 mod scenario;
@@ -35,7 +36,7 @@ use futures_util::future::{join_all, join3};
 use tokio::runtime;
 use tokio::task::{LocalSet, spawn_local};
 
-use self::scenario::{FaultKind, Scenario};
+use self::scenario::Scenario;
 use self::world::{SharedWorld, World};
 
 fn play(seed: u64) -> (Rc<Scenario>, SharedWorld) {
@@ -100,28 +101,6 @@ fn a_gateway_that_stops_while_redis_is_frozen_leaves_its_lease_to_the_next() {
 #[test]
 fn a_lease_that_waiting_requests_have_drawn_empty_is_not_renewed_in_a_loop() {
     assert_eq!(check(18_209), Ok(()));
-}
-
-#[test]
-fn a_customer_that_keeps_asking_through_a_long_outage_of_the_database_gets_no_more_than_it_has() {
-    let has_both = |scenario: &Scenario| scenario.has_database && scenario.settings.redis.is_some();
-    let kinds = [FaultKind::DatabaseAway, FaultKind::DatabaseFrozen, FaultKind::DatabaseCut(1), FaultKind::LostCommits];
-    for (scenario, kind) in (0..).map(Scenario::new).filter(has_both).zip(kinds.repeat(3)) {
-        let (scenario, world) = play_out(scenario.with_one_long_fault(kind));
-        let world = world.lock();
-        assert_eq!(audit::check(&scenario, &world), Ok(()));
-        for (number, customer) in scenario.customers.iter().enumerate().filter(|(_, it)| !it.has_overage) {
-            let served =
-                world.sales.iter().filter(|sale| sale.is_served).map(|sale| &scenario.purchases[sale.purchase]);
-            let served = served.filter(|purchase| purchase.customer == number).count() as u64;
-            assert_eq!(
-                served,
-                customer.limit() + customer.granted(),
-                "seed {}: {customer:?}\n{scenario}",
-                scenario.seed
-            );
-        }
-    }
 }
 
 #[test]

@@ -8,7 +8,7 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use super::crowd::Crowd;
-use super::customers::{CUSTOMERS, Customer, Purchase, Style, customers};
+use super::customers::{CUSTOMERS, Customer, Purchase, customers};
 use crate::counters::{CounterUpdate, CounterUpdates, HoldId, StoreSettings};
 use crate::policy::algorithm::{Algorithm, DAY, Limit, Millis, Window};
 use crate::policy::{Allowance, Charge, ClientId, OnFailure, Terms, Tier};
@@ -20,16 +20,17 @@ pub const PERMITS: usize = 2;
 pub const PRICED: usize = 3;
 
 /// Lets the gateways count each other, and the first grants be confirmed, before anything happens.
-const WARM_UP: Millis = 1_700;
+pub const WARM_UP: Millis = 1_700;
 /// After each burst of faults, long enough to recover and to show it.
-const CALM: Millis = 3_000;
+pub const CALM: Millis = 3_000;
 /// Shorter than a lasting one, and none ends at noon.
 pub const LONG_WINDOW: Millis = DAY / 3;
-const LONG_OUTAGE: Millis = 35_000;
+pub const LONG_OUTAGE: Millis = 35_000;
+pub const MIDNIGHT: Millis = 20_001 * DAY;
 const REQUESTS: usize = 180;
 const PURCHASES: usize = 130;
 /// After the last fault, the books have ten seconds to agree.
-const SETTLING: Millis = 10_000;
+pub const SETTLING: Millis = 10_000;
 
 pub struct Scenario {
     pub seed: u64,
@@ -49,6 +50,10 @@ pub struct Scenario {
     pub crowd: Option<Crowd>,
     /// When the books are looked at.
     pub audit: Millis,
+    /// By the clocks. It is noon, so that no day ends during a seed.
+    pub time_of_start: Millis,
+    /// When an operator resets every customer.
+    pub reset: Option<Millis>,
 }
 
 /// One gateway process, from its start until it is killed or the run ends.
@@ -174,6 +179,8 @@ impl Scenario {
             purchases,
             crowd: None,
             audit,
+            time_of_start: MIDNIGHT - DAY / 2,
+            reset: None,
         };
         while has_redis && scenario.requests.len() < REQUESTS {
             scenario.add_requests(rng);
@@ -181,26 +188,6 @@ impl Scenario {
         scenario.requests.sort_by_key(|request| request.at);
         scenario.crowd = (has_redis && rng.u8(..4) == 0).then(|| Crowd::new(rng, &scenario));
         scenario
-    }
-
-    /// The same deployment with nothing else amiss. Its customers ask for one unit after the other, at every gateway,
-    /// from before the fault until well after it.
-    pub fn with_one_long_fault(mut self, kind: FaultKind) -> Self {
-        let (rng, span) = (&mut Rng::with_seed(self.seed), 2 * WARM_UP..2 * WARM_UP + LONG_OUTAGE);
-        self.purchases.clear();
-        for customer in &mut self.customers {
-            customer.style = Style::Plain;
-            customer.grants.truncate(1);
-        }
-        for (turn, at) in (WARM_UP..span.end + CALM).step_by(200).enumerate() {
-            for customer in 0..CUSTOMERS {
-                let purchase = Purchase::new(rng, at, &self.customers, customer, turn % self.gateways, 0);
-                self.purchases.push(Purchase { estimate: 1, price: 1, deadline: None, ..purchase });
-            }
-        }
-        (self.audit, self.faults) = (span.end + SETTLING, vec![Fault { span, kind }]);
-        let lives = (0..self.gateways).flat_map(|gateway| lives(rng, gateway, &self.faults, self.audit)).collect();
-        Self { lives, requests: Vec::new(), crowd: None, ..self }
     }
 
     /// A few at once.
@@ -302,7 +289,7 @@ fn faults(rng: &mut Rng, gateways: usize, longest_database_fault: Option<Millis>
     faults
 }
 
-fn lives(rng: &mut Rng, gateway: usize, faults: &[Fault], end: Millis) -> Vec<GatewayLifetime> {
+pub fn lives(rng: &mut Rng, gateway: usize, faults: &[Fault], end: Millis) -> Vec<GatewayLifetime> {
     let clock_skew = rng.i64(-60_000..60_000) + rng.choice([0, 0, -2, 1]).unwrap() * DAY as i64;
     let (mut lives, mut start) = (Vec::new(), 0);
     for fault in

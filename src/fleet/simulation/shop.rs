@@ -69,7 +69,12 @@ pub async fn trade(scenario: &Scenario, world: &SharedWorld) {
                 .for_each(|door| _ = door.send((Order::Visit(index), oneshot::channel().0)));
         }
     };
-    let trading = futures_util::future::join3(join_all(grants), join_all(purchases), visiting);
+    let resets = scenario.reset.iter().flat_map(|&at| (0..scenario.customers.len()).map(move |it| (at, it)));
+    let resets = resets.map(async |(at, customer)| {
+        wait_until(world, at).await;
+        order(world, 0, Order::Reset(customer)).await.expect("a reset has failed");
+    });
+    let trading = futures_util::future::join4(join_all(grants), join_all(purchases), visiting, join_all(resets));
     let audit = world.lock().instant(scenario.audit);
     tokio::time::timeout_at(audit, trading).await.expect("a grant or a settle was never confirmed");
     wait_until(world, scenario.audit).await;
@@ -125,6 +130,7 @@ impl Shop {
                 let statement = limiter.statement(&[charge], u64::MAX, 1_000).await.ok()?;
                 self.world.lock().looks.insert(customer, Look { standing, statement });
             }
+            Order::Reset(customer) => limiter.clear(vec![customers[customer].charge(customer, 1)].into()).await.ok()?,
             Order::Visit(visitor) => self.admit(visitor).await,
             Order::LookAtCrowd => {
                 if let Some(crowd) = &self.scenario.crowd {

@@ -14,11 +14,8 @@ use super::scenario::{Fault, FaultKind, Scenario};
 use super::stand_in::{Role, ScriptRequests, StandIn, Step};
 use crate::books::{ClaimId, FolioKey, ItemKind, LedgerEntry};
 use crate::counters::{CounterUpdate, HOLD_LIFETIME, HoldId, Operation, Statement, WallClock, refused};
-use crate::policy::algorithm::{DAY, HOUR, Millis};
+use crate::policy::algorithm::Millis;
 use crate::policy::{RecordId, Standing, Standings};
-
-/// Noon on some day, so that no day ends during a run.
-const START: Millis = 20_000 * DAY + 12 * HOUR;
 
 pub type SharedWorld = Arc<Mutex<World>>;
 
@@ -28,6 +25,8 @@ pub type Items = BTreeMap<(ItemKind, Vec<u8>), Vec<u8>>;
 pub struct World {
     pub rng: Rng,
     pub start: Instant,
+    time_of_start: Millis,
+
     pub latency: Millis,
     /// Every server process that there has been.
     pub processes: Vec<Process>,
@@ -91,6 +90,7 @@ pub enum Order {
     Look(usize),
     Visit(usize),
     LookAtCrowd,
+    Reset(usize),
 }
 
 /// What became of a purchase that reached a gateway.
@@ -186,6 +186,7 @@ impl World {
         Arc::new(Mutex::new(Self {
             rng: Rng::with_seed(!scenario.seed),
             start: Instant::now(),
+            time_of_start: scenario.time_of_start,
             latency: scenario.latency,
             processes: vec![process],
             master: 0,
@@ -219,8 +220,8 @@ impl World {
     }
 
     pub fn clock(&self, skew: i64) -> WallClock {
-        let start = self.start;
-        WallClock(Arc::new(move || START.saturating_add_signed(skew) + start.elapsed().as_millis() as Millis))
+        let (start, time_of_start) = (self.start, self.time_of_start);
+        WallClock(Arc::new(move || time_of_start.saturating_add_signed(skew) + start.elapsed().as_millis() as Millis))
     }
 
     /// `note` is the customer's number.

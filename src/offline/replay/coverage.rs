@@ -10,8 +10,7 @@ use super::rebuild::WaitingRequest;
 use crate::offline::format::header_of;
 use crate::offline::request::{Headers, LoggedRequest};
 use crate::policy::algorithm::{Algorithm, Limit, Millis};
-use crate::policy::request::is_fingerprint;
-use crate::policy::request::{Field, Identity};
+use crate::policy::request::{Field, Identity, is_fingerprint};
 use crate::policy::rules::{Condition, Limiting, Patterns, Rule, Test};
 
 /// A log can name any number of fields.

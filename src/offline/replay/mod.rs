@@ -60,6 +60,7 @@ pub fn replay(
     let mut parser = Parser::new(identity, all_rules().flat_map(Rule::fields).chain(account_keys));
     let (mut lines, mut skipped, mut run) = (Merge::new(logs), Skipped::default(), Run::new(scenario, old_rules));
 
+    let mut lines_read = 0_u64;
     while let Some((log, line)) = lines.next_line()? {
         let number = line.number;
         let read = parser.parse(&line).and_then(|request| {
@@ -76,7 +77,8 @@ pub fn replay(
             Err(reason) => skipped.note(log, number, reason),
         }
         run.replay_before(lines.settled());
-        if number.is_multiple_of(CHECK_MEMORY_EVERY) {
+        lines_read += 1;
+        if lines_read.is_multiple_of(CHECK_MEMORY_EVERY) {
             check_memory(run.bytes(), max_memory)?;
         }
     }

@@ -3,6 +3,7 @@
 use super::rehearsal::{MOST_YEARS, facts_of};
 use crate::config::{ConfigError, Loaded, Place, TestRequest};
 use crate::policy::algorithm::DAY;
+use crate::policy::request::Account;
 use crate::policy::rules::{Condition, Rule};
 
 /// For all tests together, in units of about what one rule takes to judge one request.
@@ -51,7 +52,8 @@ fn weight(rule: &Rule) -> usize {
 fn of_request(request: &TestRequest, weights: &[usize], Loaded { settings, rules, .. }: &Loaded) -> u64 {
     let (head, facts) = (&request.head, facts_of(request, &request.head, settings));
     let headers = head.headers.iter().map(|(name, value)| name.as_str().len() + value.len());
-    let size = head.uri.path_and_query().map_or(0, |it| it.as_str().len()) + headers.sum::<usize>();
+    let of_client = request.user.as_ref().map_or(0, String::len) + request.account.as_ref().map_or(0, Account::size);
+    let size = head.uri.path_and_query().map_or(0, |it| it.as_str().len()) + headers.sum::<usize>() + of_client;
     let of_rules: usize = facts.readings().flat_map(|it| rules.candidates(it)).map(|rule| weights[rule]).sum();
     // Each rule may read the head, and the body is read once.
     LEAST_PER_REQUEST.max((of_rules * (1 + size / (8 * BYTES_PER_UNIT)) + request.body.len() / BYTES_PER_UNIT) as u64)

@@ -6,6 +6,7 @@ mod key_sets;
 mod reload;
 mod snapshot;
 mod stranded;
+mod watcher;
 
 pub use self::catalogue::CatalogueUpkeep;
 pub use self::key_sets::KeySets;

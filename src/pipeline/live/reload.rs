@@ -2,19 +2,16 @@
 //!
 //! A reload first prepares a snapshot, which only reads, and then commits it. So one that fails changes nothing.
 
-use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 use std::{io, mem};
 
-use notify::{EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 use parking_lot::Mutex;
 use prometheus::IntGauge;
 use rustix::fs::Access;
 use rustix::io::Errno;
 use tokio::signal::unix::Signal;
-use tokio::sync::Notify;
 use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
@@ -22,6 +19,7 @@ use super::catalogue::CatalogueUpkeep;
 use super::changes::RuleChanges;
 use super::snapshot::SnapshotError;
 use super::stranded::{check_edit, stranded_credits};
+use super::watcher::{FileWatcher, LONGEST_SAVE};
 use crate::accounts::{Directory, FileError};
 use crate::books::Books;
 use crate::config::{self, Diagnostics, Inputs, Loaded, Settings, Sources};
@@ -288,60 +286,4 @@ fn keep_running_values(new: &mut Settings, running: &Settings) -> Vec<&'static s
         (running.upstreams.is_empty() && !mem::take(&mut new.upstreams).is_empty()).then_some("upstreams"),
     ];
     changed.into_iter().flatten().collect()
-}
-
-/// For file systems that send no events.
-const POLL_EVERY: Duration = Duration::from_secs(2);
-/// A save is several events. They are taken to be over after this much quiet, or at the latest after `LONGEST_SAVE`.
-const QUIET: Duration = Duration::from_millis(75);
-const LONGEST_SAVE: Duration = Duration::from_millis(400);
-
-/// Watches folders and not files, since editors and Kubernetes replace a file instead of writing to it.
-struct FileWatcher {
-    watcher: Option<RecommendedWatcher>,
-    folders: BTreeSet<PathBuf>,
-    stirred: Arc<Notify>,
-}
-
-struct FileEvents(Arc<Notify>);
-
-impl FileWatcher {
-    pub fn new() -> (Self, FileEvents) {
-        let stirred = Arc::new(Notify::new());
-        let notifier = stirred.clone();
-        // Our own reading must not count as an event.
-        let changes = notify::Config::default().with_event_kinds(EventKindMask::CORE);
-        let watcher = RecommendedWatcher::new(move |_| notifier.notify_one(), changes)
-            .inspect_err(|error| tracing::warn!(%error, "cannot watch files, so edits take up to 2 s longer to apply"));
-        (Self { watcher: watcher.ok(), folders: BTreeSet::new(), stirred: stirred.clone() }, FileEvents(stirred))
-    }
-
-    /// Renews every watch, since a folder may have been replaced under its name. Polling covers those that fail.
-    pub fn watch(&mut self, folders: BTreeSet<PathBuf>) {
-        let Some(watcher) = &mut self.watcher else { return };
-        for gone in self.folders.difference(&folders) {
-            let _ = watcher.unwatch(gone);
-        }
-        for folder in &folders {
-            let _ = watcher.watch(folder, RecursiveMode::NonRecursive);
-        }
-        if folders != self.folders {
-            // A new folder was not watched while it was being read.
-            self.stirred.notify_one();
-        }
-        self.folders = folders;
-    }
-}
-
-impl FileEvents {
-    /// Waits until the files are worth a look.
-    pub async fn next_lull(&self) {
-        tokio::select! {
-            () = sleep(POLL_EVERY) => {}
-            () = self.0.notified() => {
-                let quiet = async { while timeout(QUIET, self.0.notified()).await.is_ok() {} };
-                let _ = timeout(LONGEST_SAVE, quiet).await;
-            }
-        }
-    }
 }

@@ -42,9 +42,15 @@ impl Tariff {
     pub fn check(&self) -> Result<(), Unpriced> {
         let Order { further_models, tiers, further_tiers, paid_tools, .. } = &*self.order;
         for (Candidate { seller, model }, price) in self.offers() {
-            further_models.iter().try_for_each(|model| self.list.find(seller, Some(model)).map(drop))?;
-            let tier =
-                tiers.iter().chain(further_tiers).find(|tier| self.at_tier(price, &Tokens::default(), tier).is_none());
+            let further = further_models.iter().map(|model| self.list.find(seller, Some(model)).map(|it| it.price));
+            let further = further.collect::<Result<Vec<_>, _>>()?;
+            let lacks = |price: &Price, tier: &str| self.at_tier(price, &Tokens::default(), tier).is_none();
+            let further_tier = further_tiers.iter().find(|tier| further.iter().all(|price| lacks(price, tier)));
+            if let Some((model, tier)) = further_models.first().zip(further_tier).filter(|_| self.list.unit.is_money())
+            {
+                return Err(Unpriced::Price(model.clone(), Lack::Tier(tier.clone())));
+            }
+            let tier = tiers.iter().find(|tier| lacks(price, tier));
             let tool = paid_tools.iter().find(|tool| !price.covers_tool(tool));
             let lack = tier.cloned().map(Lack::Tier).or(tool.cloned().map(Lack::Tool));
             if let Some(lack) = lack.filter(|_| self.list.unit.is_money()) {

@@ -93,7 +93,8 @@ pub fn digest(value: &[u8]) -> String {
 /// The fingerprint of the value that an exact pattern fits. That is how its digest starts.
 pub fn fingerprint_of_pattern(pattern: &str) -> String {
     let of_text = fingerprint(pattern.as_bytes());
-    if is_digest(pattern.as_bytes()) { pattern[..of_text.len()].to_owned() } else { of_text }
+    let lower = pattern.to_ascii_lowercase();
+    if is_digest(lower.as_bytes()) { lower[..of_text.len()].to_owned() } else { of_text }
 }
 
 pub fn is_digest(pattern: &[u8]) -> bool {

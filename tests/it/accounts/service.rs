@@ -302,6 +302,10 @@ async fn a_key_that_the_service_says_has_expired_is_refused() {
         service.behave(Behaviour::Answers(200, json!({"account": "acme", "key_expires": expires}).to_string()));
         assert_eq!(gateway.as_key(key).await.status, status);
     }
+    let soon = jiff::Timestamp::now() + jiff::SignedDuration::from_secs(2);
+    service.behave(Behaviour::Answers(200, json!({"account": "acme", "key_expires": soon.to_string()}).to_string()));
+    eventually("the key ends", async || gateway.as_key("k-3").await.status == 401).await;
+    assert_eq!(service.questions(), 3, "it ends while its answer is cached");
 }
 
 #[tokio::test]

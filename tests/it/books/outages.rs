@@ -22,6 +22,7 @@ with_books! {
     requests_that_are_refused_in_a_stall_spend_no_credits: sqlite, no_database;
     what_allow_lets_pass_is_charged_afterwards: postgres, no_database;
     an_outage_gives_only_what_was_left: postgres, no_database;
+    a_share_ends_with_its_outage: sqlite;
     restarts_during_an_outage_renew_no_share: sqlite, no_database;
     a_planned_failover_loses_no_grant_and_returns_no_credit: postgres;
     what_redis_forgets_is_restored: postgres, sqlite;
@@ -117,6 +118,21 @@ async fn an_outage_gives_only_what_was_left(books: Books) {
     assert!((11..=14).contains(&during), "{during}");
     books.audit(&fleet, &[Bill::new(1_000, 0, 880 + 10 * during)]).await;
     assert_eq!(served(&fleet, 20).await, 12_usize.saturating_sub(during));
+}
+
+async fn a_share_ends_with_its_outage(books: Books) {
+    let rules = "rules: [{name: quota, key: user, limit: 100/month}]";
+    let fleet = pair_that_shares(books.setup(rules).redis(RedisServer::lasting())).await;
+    kill_redis(&fleet).await;
+    assert_eq!(served(&fleet[1..], 1).await, 1);
+    fleet[0].redis().restart();
+    store_is_up(&fleet, true).await;
+    books.audit(&fleet[..1], &[Bill::new(100, 0, 1)]).await;
+    assert_eq!(served(&fleet[..1], 120).await, 99);
+    // By then the database has it all, and what Redis told the other gateway is old.
+    pause(3_000).await;
+    kill_redis(&fleet).await;
+    assert_eq!(served(&fleet[1..], 20).await, 0);
 }
 
 async fn restarts_during_an_outage_renew_no_share(books: Books) {

@@ -204,8 +204,8 @@ async fn a_request_that_waits_through_a_reload_takes_no_old_credential_to_a_new_
     let waiting = queued(&gateway, gateway.get("/")).await;
     gateway.edit_config(&config(&new, "new")).await;
     old.release();
-    assert_eq!([waiting.await.unwrap().status, gateway.get("/").await.status], [200; 2]);
-    assert_eq!((old.requests(), new.requests()), (2, 1));
+    assert_eq!([waiting.await.unwrap().status, gateway.get("/").await.status], [503, 200]);
+    assert_eq!((old.requests(), new.requests()), (1, 1));
     assert_eq!(new.last().headers["authorization"], "new");
 }
 

@@ -297,6 +297,7 @@ async fn nothing_runs_unpriced_and_the_refusal_names_the_line_to_add() {
         ("/v1beta/models/sage:generateContent", json!({"tools": [{"googleSearch": {}}]}), search),
         ("/v1beta/models/sage:generateContent", json!({"tools": {"google_search": {}}}), search),
         (CHAT, json!({"service_tier": "scale"}), r#""house": {tiers: {scale: FACTOR}}"#),
+        (MESSAGES, json!({"fallbacks": [{"model": "sage", "speed": "fast"}]}), r#""sage": {tiers: {fast: FACTOR}}"#),
         (MESSAGES, json!({"model": "plain", "speed": "fast"}), r#""plain": {tiers: {fast: FACTOR}}"#),
         (GENERATE, json!({"serviceTier": "offpeak"}), "tiers: {offpeak: FACTOR}"),
     ] {
@@ -387,7 +388,8 @@ async fn an_image_is_estimated_wherever_its_bytes_are() {
     let script = Script::start();
     let gateway = script.setup(BUDGET).start().await;
     let image = json!({"type": "image_url", "image_url": {"url": "https://images.example/a.png"}});
-    let body = json!({"model": "plain", "max_tokens": 1, "messages": [{"content": [image]}]});
+    let file = json!({"type": "file", "file": {"file_data": "data:"}});
+    let body = json!({"model": "plain", "max_tokens": 1, "messages": [{"content": [image, file]}]});
     assert_eq!(ask(&gateway, CHAT, &body, "{}").await.status, 200);
-    assert_eq!(used(&gateway, "budget").await, 1_001 + body.to_string().len().div_ceil(4) as u64);
+    assert_eq!(used(&gateway, "budget").await, 2_001 + (body.to_string().len() - "data:".len()).div_ceil(4) as u64);
 }

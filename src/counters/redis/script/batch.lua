@@ -23,24 +23,29 @@ local SlidingLog
 
 -- An algorithm is a function of a counter's record, a cost, the time and up to three parameters of its own. It returns
 -- the usage before the charge, the record after it, how long that matters, and whether the clock had stepped far back.
+local algorithms = {}
 local function algorithm(kind)
   if kind == LOG then
     SlidingLog = SlidingLog or require('sliding_log')
     return SlidingLog.charge
   end
-  return kind == BUCKET and require('bucket') or kind == FIXED_WINDOW and require('fixed_window')
-    or kind == SLIDING_COUNTER and require('sliding_counter') or require('billing_month')
+  algorithms[kind] = algorithms[kind] or kind == BUCKET and require('bucket')
+    or kind == FIXED_WINDOW and require('fixed_window') or kind == SLIDING_COUNTER and require('sliding_counter')
+    or require('billing_month')
+  return algorithms[kind]
 end
 
 -- The expiry of a record that matters for `life` more. Redis is slow to print numbers.
-local last_seconds, last_text
+local printed = {}
 local function expiry(life)
   local seconds = life / 1000 + 1 + spare_seconds
   seconds = seconds - seconds % 1
-  if seconds ~= last_seconds then
-    last_seconds, last_text = seconds, string.format('%d', seconds)
+  local text = printed[seconds]
+  if not text then
+    text = string.format('%d', seconds)
+    printed[seconds] = text
   end
-  return last_text
+  return text
 end
 
 -- Keys that hold no string come back as false. `unpack` has a limit, hence the chunks.
@@ -62,9 +67,8 @@ do
   for index = 1, counters do
     local its_tier, demand = decode('<dd', input, counters_at + 16 * (index - 1))
     if its_tier ~= tier then
-      local last_kind = kind
       kind, capacity, record_size, first, second, third = decode('<dddddd', input, its_tier)
-      tier, charge = its_tier, kind == last_kind and charge or algorithm(kind)
+      tier, charge = its_tier, algorithms[kind] or algorithm(kind)
       blank = ('\0'):rep(record_size)
     end
     local record = records[index]

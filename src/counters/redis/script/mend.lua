@@ -42,6 +42,13 @@ local function correct(state, update, heard, due, now)
   mark.counted, mark.credits, mark.overage = heard.counted, heard.credits, heard.overage
 end
 
+-- For a mark from before a reset or a window's end, which must not count again when it is kept fresh.
+local function forget_count_if(is_outdated, mark)
+  if is_outdated then
+    mark.counted, mark.late_counted = 0, 0
+  end
+end
+
 -- Returns the parts of the slip's late units that credits and overage have paid.
 function Mend.post(state, update, now, pay)
   local mark, heard = update.mark, {}
@@ -51,8 +58,10 @@ function Mend.post(state, update, now, pay)
   local corrects, still_counts, closes, late, stale, stale_beyond
   corrects, still_counts, closes, late, stale, stale_beyond, heard.counted, heard.credits, heard.overage,
     heard.expires = decode('<BBBddddddd', update.detail)
+  local is_outdated = still_counts == 0 and update.credits.version
   if mark.is_closed then
     if closes == 0 then
+      forget_count_if(is_outdated, mark)
       mark.time = now
       update.credits:change_mark(update.field, mark, update.life)
     end
@@ -71,6 +80,7 @@ function Mend.post(state, update, now, pay)
   mark.late_counted, mark.late_units = mark.late_counted + added, mark.late_units + due
   mark.late_credits = mark.late_credits + stale_credits + credits
   mark.late_overage = mark.late_overage + stale_overage + overage
+  forget_count_if(is_outdated, mark)
   mark.time, mark.is_closed = now, closes == 1
   update.credits:change_mark(update.field, mark, update.life)
   return mark.late_credits, mark.late_overage
@@ -95,10 +105,15 @@ local function pending(update, posted, since, is_current, now)
       if is_current and not (mark.is_closed and mark.counted == 0 and mark.credits == 0 and mark.late_units == 0) then
         credits:clear_mark(field, mark, update.life)
       end
-    elseif mark and mark.time + ABANDONED_AFTER > now then
-      spent = spent + mark.credits + mark.late_credits
-      if field:sub(7, 8) == update.field:sub(7, 8) and mark.time >= since then
-        counted = counted + mark.counted + mark.late_counted
+    elseif mark then
+      local is_own, counts = field:sub(7, 8) == update.field:sub(7, 8), mark.time >= since
+      if is_own and is_current and not counts and (mark.counted ~= 0 or mark.late_counted ~= 0) then
+        forget_count_if(true, mark)
+        credits:change_mark(field, mark, update.life)
+      end
+      if mark.time + ABANDONED_AFTER > now then
+        spent = spent + mark.credits + mark.late_credits
+        counted = counted + (is_own and counts and mark.counted + mark.late_counted or 0)
       end
     end
   end
