@@ -23,8 +23,10 @@ const YAML_PIECES: &[&str] = &[
     "&a ", "*a", "<<: ", "\"", "é", "\t", "---", "|", "#", "? ", "\u{2028}",
 ];
 
+/// The first is valid only as a `match`.
 const CONDITIONS: &[&str] = &[
     "{}",
+    "{path: /**}",
     "{path: /a}",
     "{path: /a/*}",
     "{path: ['/{x}/b', /]}",
@@ -54,7 +56,7 @@ fn made_of(pieces: &'static [&'static str], most: usize) -> impl Strategy<Value 
 
 /// The fields of a rule, less its name.
 fn rule() -> impl Strategy<Value = String> {
-    (select(CONDITIONS), proptest::option::weighted(0.2, select(CONDITIONS)), select(EFFECTS)).prop_map(
+    (select(CONDITIONS), proptest::option::weighted(0.2, select(&CONDITIONS[1..])), select(EFFECTS)).prop_map(
         |(matching, unless, effect)| match unless {
             Some(unless) => format!("match: {matching}, unless: {unless}, {effect}"),
             None => format!("match: {matching}, {effect}"),
