@@ -45,6 +45,14 @@ impl Extras<'_> {
         add_tier(&mut self.order.tiers, name)
     }
 
+    /// Most providers ignore the header, so it earns no discount unless the answer names its tier.
+    pub fn add_tier_of_header(&mut self, name: &str) -> Result<(), BodyError> {
+        if self.order.tiers.is_empty() && tier_name(name).as_deref() != Some("priority") {
+            self.order.tiers.push(STANDARD_TIER.into());
+        }
+        self.add_tier(name)
+    }
+
     pub fn add_paid_tool(&mut self, name: &str) -> Result<(), BodyError> {
         *self.runs_tools = true;
         add(&mut self.order.paid_tools, name.into())

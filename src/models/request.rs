@@ -130,7 +130,7 @@ impl ModelRequest {
         request.read_object(&mut reader, true)?;
         reader.end()?;
         for tier in headers.get_all(TIER_HEADER) {
-            request.extras().add_tier(&String::from_utf8_lossy(tier.as_bytes()))?;
+            request.extras().add_tier_of_header(&String::from_utf8_lossy(tier.as_bytes()))?;
         }
 
         // OpenRouter's ways to add a search, and to leave the choice of the model to it.

@@ -65,12 +65,20 @@ impl Upstream {
     }
 
     /// A queue outlasts a reload, and so may offer a later server. That must not get these credentials or these paths,
-    /// unless it was meant to.
+    /// unless it was meant to, nor a call that has no price for it.
     pub fn may_send_to(&self, server: &Server) -> bool {
         let is_own = |own: &Arc<Server>| {
             (&own.settings.url, &own.settings.path) == (&server.settings.url, &server.settings.path)
         };
-        self.servers.iter().any(is_own) || server.manner == Manner::of(&self.settings)
+        (self.servers.iter().any(is_own) || server.manner == Manner::of(&self.settings))
+            && (self.settings.model_api.is_none() || self.priced_as(server).is_some())
+    }
+
+    /// The position of the server that sells the same models as this one, which may be of a later reload.
+    pub fn priced_as(&self, server: &Server) -> Option<usize> {
+        let (wanted, own) = (&server.settings, self.settings.servers.iter().enumerate());
+        let alike = own.filter(|(_, own)| (&own.provider, &own.renames) == (&wanted.provider, &wanted.renames));
+        alike.min_by_key(|(_, own)| (&own.url, &own.path) != (&wanted.url, &wanted.path)).map(|(position, _)| position)
     }
 
     /// The `preferred` server, or else the next in turn, that this request has not `tried`. One that is down is better

@@ -271,11 +271,11 @@ impl Attempts<'_> {
 
     /// The call is charged at this server's price, and shown under its name.
     fn note_server(&self, server: &Server, passage: &mut Passage) {
-        let (settings, name) = (&self.upstream.settings, &server.settings.name);
-        if settings.model_api.is_some() || server.settings.is_named {
-            passage.forwarded.get_or_insert_default().server = Some(name.as_str().into());
-            let candidate = settings.servers.iter().position(|known| known.name == *name).unwrap_or(0);
-            passage.ending.usage.iter_mut().for_each(|usage| usage.candidate = candidate);
+        if self.upstream.settings.model_api.is_some() || server.settings.is_named {
+            passage.forwarded.get_or_insert_default().server = Some(server.settings.name.as_str().into());
+        }
+        if let Some(usage) = &mut passage.ending.usage {
+            usage.candidate = self.upstream.priced_as(server).unwrap_or(0);
         }
     }
 

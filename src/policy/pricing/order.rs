@@ -17,7 +17,7 @@ pub struct Order {
     pub image_model: Option<Box<str>>,
     /// The provider may answer with another model than the request's own.
     pub may_switch_model: bool,
-    /// Those that are asked for, but the standard one. The first is the call's own.
+    /// Those that are asked for. The first is the call's own, and with none that is the standard one.
     pub tiers: Vec<Box<str>>,
     /// Those of the further models.
     pub further_tiers: Vec<Box<str>>,

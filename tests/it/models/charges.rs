@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::script::*;
 use super::{used, used_reaches};
-use crate::harness::{Gateway, assert_mentions};
+use crate::harness::{Gateway, Setup, assert_mentions, eventually};
 
 /// A path, what the request has beside 1,000 tokens of input, the answer, and its cost.
 type Case = (&'static str, Value, String, u64);
@@ -316,6 +316,48 @@ async fn nothing_runs_unpriced_and_the_refusal_names_the_line_to_add() {
         json!({"model": "sage", "service_tier": "standard_only", "speed": "standard", "web_search_options": null}),
     ] {
         assert_eq!(ask(&gateway, MESSAGES, &body_of(100, extra.clone()), "").await.status, 200, "{extra}");
+    }
+}
+
+#[tokio::test]
+async fn a_header_earns_a_discount_only_if_the_answer_confirms_it() {
+    let script = Script::start();
+    let (gateway, mut total) = (script.setup(BUDGET).start().await, 0);
+    for (asked, named, cost) in
+        [("flex", None, INPUT), ("flex", Some("ON_DEMAND_FLEX"), 1500), ("priority", None, 5100)]
+    {
+        let answer = json!({"usageMetadata": {"promptTokenCount": 1000, "trafficType": named}}).to_string();
+        let call = ask(&gateway, GENERATE, &json!({}), &answer).header("x-vertex-ai-llm-shared-request-type", asked);
+        assert_eq!(call.await.status, 200);
+        total += cost;
+        assert_eq!(used(&gateway, "budget").await, total, "{asked} {named:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_call_that_waits_through_a_reload_goes_only_to_a_server_whose_price_it_has() {
+    for (renames, status, cost) in [(json!({}), 200, INPUT), (json!({"*": "sage"}), 503, 0)] {
+        let (old, new) = (Script::start(), Script::start());
+        let config = |servers: &[Value]| {
+            format!(
+                "{PRICES}\nupstreams: {}",
+                json!([{"name": "llm", "api": "openai", "capacity": {"max_wait": "1m"}, "servers": servers}])
+            )
+        };
+        let full = json!({"url": old.upstream.url(), "capacity": {"concurrency": 1}});
+        let gateway = Setup::new(BUDGET).config(&config(std::slice::from_ref(&full))).start().await;
+        let answer = json!({"usage": {"input_tokens": 1000, "output_tokens": 0}}).to_string();
+        let call = |answer: &str| ask(&gateway, CHAT, &body_of(1000, json!({})), answer).spawn();
+        let first = call(&format!("{WAIT}{answer}"));
+        eventually("the first call is sent", async || old.upstream.requests() == 1).await;
+        let waiting = call(&answer);
+        gateway.metric_reaches("penstock_capacity_waiting", 1.).await;
+
+        gateway.edit_config(&config(&[full, json!({"url": new.upstream.url(), "models": renames})])).await;
+        assert_eq!(waiting.await.unwrap().status, status);
+        old.go_on(1);
+        assert_eq!(first.await.unwrap().status, 200);
+        used_reaches(&gateway, "budget", INPUT + cost).await;
     }
 }
 
