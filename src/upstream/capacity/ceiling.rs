@@ -20,12 +20,16 @@ const FIRST_DOUBT: Seconds = 10.;
 const LONGEST_DOUBT: Seconds = 300.;
 /// The longest time between two trials, each of which fails a request.
 const LONGEST_CALM: Seconds = 2.;
+/// So many failed trials show that a ceiling is real.
+const PROOF: u32 = 3;
 
 #[derive(Debug, Default)]
 pub struct Ceiling {
     height: Option<u32>,
     /// The height before the trial that is under way, and by how much that raised it.
     trial: Option<(u32, u32)>,
+    /// Since refusals last set the height.
+    failed_trials: u32,
     next_trial: Seconds,
     calm: Seconds,
 
@@ -47,9 +51,16 @@ impl Ceiling {
         self.height
     }
 
+    /// Whether enough trials above it have failed. One that mere chance has set is gone before anybody is shed for it.
+    pub fn is_proven(&self) -> bool {
+        self.height.is_some() && self.failed_trials >= PROOF
+    }
+
     /// Takes the height that another gateway has found. A rise is that one's trial.
     pub fn follow(&mut self, height: Option<u32>) {
         if height != self.height {
+            let has_failed = self.trial.is_some_and(|(proven, _)| height == Some(proven));
+            self.failed_trials = height.map_or(0, |_| self.failed_trials.saturating_add(has_failed.into()));
             self.trial = self.height.zip(height).filter(|(old, new)| new > old).map(|(old, new)| (old, new - old));
             self.height = height;
         }
@@ -75,10 +86,11 @@ impl Ceiling {
             return false;
         } else if let Some((proven, _)) = self.trial.filter(|&(proven, _)| load > proven) {
             (self.height, self.calm, self.run) = (Some(proven), (2. * self.calm).min(LONGEST_CALM), 0.);
+            self.failed_trials = self.failed_trials.saturating_add(1);
         } else if !is_busy || self.is_mistaken(load, round_trip + 0.1, now) {
             return false;
         } else {
-            (self.height, self.calm) = (Some(load - 1), LONGEST_CALM / 8.);
+            (self.height, self.calm, self.failed_trials) = (Some(load - 1), LONGEST_CALM / 8., 0);
         }
         (self.trial, self.next_trial) = (None, now + self.calm.max(round_trip));
         true

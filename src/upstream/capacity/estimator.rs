@@ -132,7 +132,7 @@ impl Estimator {
 
     /// Whether the limit is what the upstream can take, and not just what has been needed.
     pub fn is_settled(&self) -> bool {
-        matches!(self.phase, Phase::Following { rises: 0, .. }) || self.ceiling.height().is_some()
+        matches!(self.phase, Phase::Following { rises: 0, .. }) || self.ceiling.is_proven()
     }
 
     /// How long a request waits in the upstream's own queue. Some upstreams make all wait equally long, and others slow
@@ -281,7 +281,7 @@ impl Estimator {
 
     fn is_slowed(&self, window: &Window, situation: Situation) -> bool {
         let is_slower = self.calm.has_answers() && self.slowdown(window, &self.calm).exceeds(MARGIN);
-        is_slower && self.promptness.has_fallen() && self.is_too_full(window, situation)
+        is_slower && self.promptness.has_fallen(&self.calm) && self.is_too_full(window, situation)
     }
 
     /// A slow upstream takes longer than `max_wait` to clear a backlog that is mere chance. So it gets to queue that,
@@ -297,8 +297,10 @@ impl Estimator {
         let (slowdown, load) = (self.slowdown(&window, &self.calm), window.load());
         let is_slowed = self.is_slowed(&window, situation);
         if is_slowed && (window.was_limited() || slowdown.exceeds(1.6)) {
-            // If the load has not grown, the upstream has changed, and may just need more in flight for the same work.
-            self.limit = match load < 1.2 * self.calm.load() {
+            // If the load has not grown enough to explain it, the upstream has changed, and may just need more in flight
+            // for the same work.
+            let growth = load / self.calm.load();
+            self.limit = match growth < 1.2 || slowdown.log - slowdown.noise > 2. * growth.ln() {
                 true => self.limit.min(situation.load.max(load) * slowdown.log.exp()),
                 false => (load / slowdown.log.exp()).max(self.calm.load()).min(load / MARGIN) * MARGIN,
             };
@@ -312,7 +314,7 @@ impl Estimator {
         if !self.calm.has_answers() || slowdown.log < -2.5 * slowdown.noise {
             self.promptness.begin();
             self.calm = window;
-        } else if slowdown.log < 0.05 || load < 1.1 * self.calm.load() || self.promptness.has_held() {
+        } else if slowdown.log < 0.05 || load < 1.1 * self.calm.load() || self.promptness.has_held(&self.calm) {
             self.promptness.begin();
             self.calm.merge(&window, 0.9);
         }
@@ -459,13 +461,18 @@ impl Promptness {
         *self = Self { usual: if self.usual > 0. { 0.7 * self.usual + 0.3 * usual } else { usual }, ..Self::default() };
     }
 
-    fn has_fallen(&self) -> bool {
+    fn has_fallen(&self, calm: &Window) -> bool {
         let expected = self.usual * self.sent;
-        self.prompt < 0.7 * expected - expected.sqrt()
+        self.prompt < (0.7 - luck(calm)) * expected - expected.sqrt()
     }
 
-    fn has_held(&self) -> bool {
+    fn has_held(&self, calm: &Window) -> bool {
         let expected = self.usual * self.sent;
-        self.prompt > 1.1 * expected + expected.sqrt()
+        self.prompt > (1.1 - luck(calm)) * expected + expected.sqrt()
     }
+}
+
+/// By what part a few uneven answers may have set too high a standard. The first to come are only the quickest.
+fn luck(calm: &Window) -> f64 {
+    (2. * calm.variability() / calm.count()).sqrt().min(0.35)
 }

@@ -16,6 +16,7 @@ use crate::config::{Bounds, Concurrency, Priority, Throughput};
 const AUTO: Bounds = Bounds { concurrency: Some(Concurrency::Auto), limit: None, tokens: None };
 const SPREADS: [Spread; 4] =
     [Spread::Narrow, Spread::Exponential, Spread::Mixed { is_by_route: true }, Spread::Mixed { is_by_route: false }];
+const CALM_LOAD: f64 = 0.75;
 const EVERYONE: Range<usize> = 0..usize::MAX;
 
 fn seed() -> Option<u64> {
@@ -173,13 +174,48 @@ fn three_gateways_find_one_number() {
     findings.assert_none();
 }
 
+/// Half of the traffic comes all at once.
+fn calm(kind: Kind, spread: Spread, workers: usize, time: Seconds) -> Scenario {
+    let rate = CALM_LOAD * workers as f64 / time;
+    let (half, length) = (Tenant::new(rate / 2., time), (3_000. / rate).max(20. * time).max(10.));
+    let tenants = vec![half.clone(), Tenant { during: length / 2.0..length, ..half }];
+    Scenario { kind, spread, ..scenario(AUTO, workers, tenants, length) }
+}
+
+fn failing_by_chance(part: f64, workers: usize, time: Seconds) -> Scenario {
+    let tenants = vec![Tenant::new(CALM_LOAD * workers as f64 / time, time)];
+    Scenario { kind: Kind::Fails(part), ..scenario(AUTO, workers, tenants, 40.) }
+}
+
+/// The upstream is never full.
+fn slower_for_a_while(time: Seconds) -> Scenario {
+    let changes = vec![(10., 5_000, 4.), (30., 5_000, 1.)];
+    Scenario { changes, ..scenario(AUTO, 5_000, vec![Tenant::new(100., time)], 40.) }
+}
+
+#[test]
+fn chance_does_not_pass_for_an_overload() {
+    let mut findings = Findings::default();
+    for (chance, scenario, seeds) in [
+        ("quick first answers of many", calm(Kind::Queues, Spread::Exponential, 500, 10.), [5, 29, 108]),
+        ("quick first answers of a few", calm(Kind::Queues, Spread::Exponential, 100, 1.), [10, 50, 89]),
+        ("more load as the upstream slows", slower_for_a_while(0.5), [17, 27, 64]),
+        ("failures in a row", failing_by_chance(0.1, 8, 0.02), [5, 37, 74]),
+    ] {
+        for seed in seeds {
+            let shed = World::run(scenario.clone(), seed).requests.iter().filter(|it| it.is_shed).count();
+            findings.at_most(&format!("shed for {chance}, on seed {seed}"), shed as f64, 0.);
+        }
+    }
+    findings.assert_none();
+}
+
 #[test]
 fn refusals_that_have_nothing_to_do_with_load_shed_nothing() {
     let mut findings = Findings::default();
     for part in [0.01, 0.1] {
         for (workers, time) in [(8, 0.02), (100, 0.5)] {
-            let tenants = vec![Tenant::new(0.75 * workers as f64 / time, time)];
-            let world = run(Scenario { kind: Kind::Fails(part), ..scenario(AUTO, workers, tenants, 40.) });
+            let world = run(failing_by_chance(part, workers, time));
             let shed = world.requests.iter().filter(|request| request.is_shed).count();
             findings.at_most(&format!("shed when {part} fail of {workers} × {time} s"), shed as f64, 0.);
         }
@@ -194,18 +230,11 @@ fn calm_traffic_is_never_shed() {
         [Kind::Queues, Kind::SlowsDown(1.)].into_iter().flat_map(|it| SPREADS.map(|spread| (it, spread)))
     {
         for (workers, time) in sizes() {
-            let rate = 0.75 * workers as f64 / time;
             // A few answers a second, of very uneven length, queue up for longer than `max_wait` with no overload at all.
-            if rate < 5. && spread != Spread::Narrow {
+            if CALM_LOAD * workers as f64 / time < 5. && spread != Spread::Narrow {
                 continue;
             }
-            let length = (3_000. / rate).max(20. * time).max(10.);
-            // Half of the traffic comes all at once.
-            let tenants = vec![
-                Tenant::new(rate / 2., time),
-                Tenant { during: length / 2.0..length, ..Tenant::new(rate / 2., time) },
-            ];
-            let world = run(Scenario { kind, spread, ..scenario(AUTO, workers, tenants, length) });
+            let world = run(calm(kind, spread, workers, time));
             findings.at_least(
                 &format!("served of {kind:?}, {spread:?}, {workers} × {time} s"),
                 world.served(EVERYONE),
@@ -220,9 +249,7 @@ fn calm_traffic_is_never_shed() {
 fn calm_traffic_is_not_shed_when_the_upstream_gets_slower_or_the_routes_change() {
     let mut findings = Findings::default();
     for time in [0.005, 0.05, 0.5] {
-        let tenants = vec![Tenant::new(100., time)];
-        let world =
-            run(Scenario { changes: vec![(10., 5_000, 4.), (30., 5_000, 1.)], ..scenario(AUTO, 5_000, tenants, 40.) });
+        let world = run(slower_for_a_while(time));
         findings.at_least(&format!("served at four times {time} s"), world.served(EVERYONE), 1.);
         let tenants = vec![Tenant::new(100., time), Tenant { during: 10.0..30., ..Tenant::new(20., 1.5) }];
         findings.at_least(
