@@ -12,6 +12,14 @@ from .tables import Target, table
 
 EVER_NEW = 10**12
 
+# The books keep the counters of a day or longer.
+COUNTERS = [
+    ("token_bucket", "23h"),
+    ("token_bucket", "366d"),
+    ("fixed_window", "366d"),
+    ("sliding_window_counter", "366d"),
+]
+
 
 def exactness(run: Run) -> Iterator[Target]:
     """The window is so long that nothing drains or ends. A leaky bucket's queue can't be that long."""
@@ -62,17 +70,17 @@ def bytes_per_counter(gateway: Contender, rules: int) -> float:
 def memory(run: Run) -> Iterator[Target]:
     """A million counters: 100,000 users under ten rules."""
     rows, most = [], [0.0, 0.0]
-    for algorithm in ("token_bucket", "fixed_window", "sliding_window_counter"):
-        rules = [rule(f"per-user-{number}", algorithm=algorithm, limit="100/366d") for number in range(10)]
+    for algorithm, window in COUNTERS:
+        rules = [rule(f"per-user-{number}", algorithm=algorithm, limit=f"100/{window}") for number in range(10)]
         sizes = []
         for shared in (False, True):
             with Stage(run.binary) as stage:
                 sizes.append(
                     bytes_per_counter(stage.penstock(algorithm, rules, stage.redis() if shared else None), len(rules))
                 )
-        rows.append([algorithm, *(f"{size:.0f}" for size in sizes)])
+        rows.append([algorithm, window, *(f"{size:.0f}" for size in sizes)])
         most = list(map(max, most, sizes))
-    table("Bytes per counter, at a million", ["algorithm", "in the process", "in Redis"], rows)
+    table("Bytes per counter, at a million", ["algorithm", "window", "in the process", "in Redis"], rows)
     yield Target("bytes per counter in the process", most[0], at_most=128)
     yield Target("bytes per counter in Redis", most[1], at_most=256)
 
