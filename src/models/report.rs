@@ -115,7 +115,7 @@ impl Report {
     pub fn usage(&self) -> Usage {
         let is_waived = self.has_refused && !self.bills_refusals && self.tokens.all_output() == 0;
         let tokens = if is_waived { Tokens::default() } else { self.tokens };
-        Usage { tokens, details: self.details.clone(), ..Usage::default() }
+        Usage { tokens, details: self.details.clone(), candidate: self.candidate, ..Usage::default() }
     }
 
     /// Whether the provider has reported any tokens of the conversation. Those of a model that only draws are beside it.

@@ -27,8 +27,7 @@ use self::call::Call;
 use self::client_request::{ClientRequest, RequestLine};
 use self::error::CallError;
 use self::route::DecisionRoute;
-use super::connection::ClientConnection;
-use crate::doors::connection::close_after;
+use super::connection::{ClientConnection, close_after};
 use crate::pipeline::{DoorOptions, Serving, ToTheEnd, Worker, own_response};
 
 pub use self::check::{CheckInput, CheckReply, SettleInput};

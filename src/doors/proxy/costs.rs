@@ -110,7 +110,7 @@ impl CostReader {
         self.in_body.take_if(|in_body| !in_body.push(&data, &mut ending.stated));
         let Some(model) = &mut self.model else { return data };
         let shown = model.push(data);
-        ending.usage = Some(model.so_far());
+        ending.usage = Some(model.reader.so_far());
         shown
     }
 }

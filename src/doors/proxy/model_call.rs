@@ -83,8 +83,8 @@ impl ModelCall {
     pub fn answered(self, status: StatusCode, headers: &mut HeaderMap, passage: &mut Passage) -> ModelAnswer {
         let candidate = passage.ending.usage.as_ref().map_or(0, |usage| usage.candidate);
         let reader = AnswerReader::new(Expected { candidate, ..self.expected }, status, headers);
-        let answer = ModelAnswer { reader, timing: self.timing, candidate };
-        passage.ending.usage = Some(answer.so_far());
+        let answer = ModelAnswer { reader, timing: self.timing };
+        passage.ending.usage = Some(answer.reader.so_far());
         answer
     }
 }
@@ -100,7 +100,6 @@ fn assumed_output(passage: &Passage, estimate: Estimate) -> u64 {
 pub(super) struct ModelAnswer {
     pub reader: AnswerReader,
     timing: Timing,
-    candidate: usize,
 }
 
 impl ModelAnswer {
@@ -113,13 +112,9 @@ impl ModelAnswer {
         shown
     }
 
-    pub fn so_far(&self) -> Usage {
-        Usage { candidate: self.candidate, ..self.reader.so_far() }
-    }
-
     /// No more of the answer will be read.
     pub fn conclude(&mut self, end: AnswerEnd, passage: &mut Passage) {
-        let mut usage = Usage { candidate: self.candidate, ..self.reader.conclude(end) };
+        let mut usage = self.reader.conclude(end);
         let has_succeeded = self.reader.has_succeeded(end);
         if has_succeeded && !usage.is_estimate && !usage.tokens.is_empty() {
             self.timing.learn(&usage);
